@@ -1,0 +1,100 @@
+"""Benchmark gpualloc beside the built-in malloc, and write a table and JSON."""
+
+import argparse
+import json
+import sys
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import gpualloc
+
+from . import facts, isolated, report, scaling, space
+from .allocators import BUILT_IN, BUMP, GPUALLOC, STORE_ONLY, allocator
+from .peers import read_peer
+from .workloads import STANDARD, Settings, measure
+
+PARTS = ("times", "built-in", "costs", "scaling", "space")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--backend", choices=("cuda", "cpu"), help="default: the GPU, if any")
+    parser.add_argument("--quick", action="store_true", help="1/64 of the work, and three rounds")
+    parser.add_argument(
+        "--parts", nargs="+", choices=PARTS, default=PARTS[:3], help="default: the first three"
+    )
+    parser.add_argument(
+        "--peer", nargs="+", type=Path, default=[], metavar="JSON", help="results to show beside"
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=float,
+        default=12,
+        metavar="SECONDS",
+        help="for one workload on the built-in malloc (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--output", type=Path, default=Path("benchmark"), help="writes OUTPUT.json and OUTPUT.md"
+    )
+    return parser.parse_args()
+
+
+def choose_settings(arguments):
+    backend = arguments.backend
+    try:
+        backend = gpualloc.heap.init("1MiB", backend=backend or "cuda").backend
+    except gpualloc.NoDeviceError:
+        if backend:
+            raise
+        backend = "cpu"
+    if arguments.quick:
+        return Settings(backend, divisor=64, rounds=3)
+    return Settings(backend, divisor=1 if backend == "cuda" else 16)
+
+
+def progress(*words):
+    print(*words, file=sys.stderr, flush=True)
+
+
+def measure_times(arguments, settings):
+    times = {}
+    for name in (GPUALLOC, BUMP, STORE_ONLY):
+        progress("measuring", name)
+        tested = allocator(name, settings.backend)
+        times[name] = {label: measure(tested, w, settings) for label, w in STANDARD.items()}
+    if "built-in" in arguments.parts:
+        times[BUILT_IN] = {}
+        for label, figure in isolated.measure_all(BUILT_IN, settings, arguments.time_limit):
+            progress("measured", BUILT_IN, "on", label)
+            times[BUILT_IN][label] = figure
+    return times
+
+
+def main():
+    arguments = parse_arguments()
+    warnings.filterwarnings("ignore", message=".*Grid size")
+    try:
+        settings = choose_settings(arguments)
+        results = facts.machine(settings.backend) | {"settings": asdict(settings)}
+        peers = dict(read_peer(path, results["card"], settings) for path in arguments.peer)
+        arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    except (gpualloc.GpuAllocError, ValueError, OSError) as error:
+        sys.exit(f"benchmarks: {error}")
+
+    if peers or {"times", "built-in"} & set(arguments.parts):
+        results["times"] = measure_times(arguments, settings) | peers
+    if "costs" in arguments.parts:
+        results["costs"] = facts.fixed_costs(settings)
+    for part, module in (("scaling", scaling), ("space", space)):
+        for experiment in module.EXPERIMENTS if part in arguments.parts else ():
+            progress("measuring", experiment.__name__)
+            results.setdefault(part, {})[experiment.__name__] = experiment(settings)
+
+    Path(f"{arguments.output}.json").write_text(json.dumps(results, indent=1) + "\n")
+    Path(f"{arguments.output}.md").write_text(report.render(results), encoding="utf-8")
+    print(report.render(results))
+
+
+if __name__ == "__main__":
+    main()

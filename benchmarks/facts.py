@@ -1,0 +1,77 @@
+"""What a run was made on, and gpualloc's fixed costs there."""
+
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from importlib import metadata
+from pathlib import Path
+
+import numba
+import numpy as np
+from numba import cuda
+
+import gpualloc
+from gpualloc._launch import to_backend
+
+from . import kernels, requests
+from .workloads import HEAP_BYTES
+
+_TIME_FIRST_LAUNCH = """
+import time, numpy as np, gpualloc
+from numba import cuda
+from kernels.sum_squares import sum_squares
+h, counts = gpualloc.heap.init("1GiB"), cuda.to_device(np.arange(65536) % 100)
+out = cuda.device_array_like(counts)
+began = time.perf_counter()
+sum_squares[256, 256](h, counts, out)
+cuda.synchronize()
+print(time.perf_counter() - began)
+"""
+
+
+def machine(backend):
+    versions = {name: metadata.version(name) for name in ("numba", "numba-cuda", "numpy")}
+    versions = {"gpualloc": gpualloc.__version__, "python": platform.python_version(), **versions}
+    if backend != "cuda":
+        card = f"no GPU: {platform.machine()} CPU, {numba.config.NUMBA_NUM_THREADS} threads"
+        return {"card": card, "versions": versions | {"libc": " ".join(platform.libc_ver())}}
+    from numba.cuda.cudadrv.runtime import runtime
+
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    versions["driver"] = subprocess.check_output(query, text=True).split()[0]
+    versions["CUDA"] = ".".join(map(str, runtime.get_version()))
+    name = cuda.get_current_device().name
+    return {"card": name.decode() if isinstance(name, bytes) else name, "versions": versions}
+
+
+def fixed_costs(settings):
+    times = []
+    for _ in range(settings.rounds + 1):
+        began = time.perf_counter()
+        h = gpualloc.heap.init(HEAP_BYTES // settings.divisor, backend=settings.backend)
+        times.append(time.perf_counter() - began)
+        h.close()
+    costs = {"heap.init, ms": 1e3 * statistics.median(times[1:])}
+    for mib in (64, max(HEAP_BYTES // settings.divisor >> 20, 64)):
+        with gpualloc.heap.init(mib << 20, backend=settings.backend) as h:
+            costs[f"bookkeeping of {mib} MiB, %"] = 100 - 100 * h.occupancy().free_bytes / h.size
+    return costs | (_gpu_costs() if settings.backend == "cuda" else {})
+
+
+def _gpu_costs():
+    command = [sys.executable, "-c", _TIME_FIRST_LAUNCH]
+    seconds = subprocess.check_output(command, cwd=Path(__file__).parents[1])
+    costs = {"first program's first launch, s": float(seconds)}
+    addresses = to_backend(np.zeros(1, np.int64), "cuda")
+    with gpualloc.heap.init("1MiB") as h:
+        for name, launch, arguments in (
+            ("malloc", kernels.allocate(gpualloc.heap_malloc, requests.fixed, "cuda"), (16,)),
+            ("free", kernels.release(gpualloc.heap_free, "cuda"), ()),
+        ):
+            launch(0, h, addresses, *arguments)
+            (compiled,) = launch.kernel.overloads.values()
+            costs[f"{name} kernel, registers"] = compiled.regs_per_thread
+            costs[f"{name} kernel, local bytes"] = compiled.local_mem_per_thread
+    return costs

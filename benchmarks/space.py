@@ -1,0 +1,98 @@
+"""How much of a heap can be used: bytes asked for and granted, over the heap's whole size."""
+
+import bisect
+import functools
+
+import numba
+import numpy as np
+
+from gpualloc import heap, heap_free, heap_malloc
+from gpualloc._launch import for_each
+
+from . import requests
+from .scaling import fill
+from .workloads import fixed_name
+
+
+@functools.cache
+def _ask_at_once(request):
+    def body(i, h, s):
+        heap_malloc(h, request(i, s))
+
+    return for_each(body, "cuda")
+
+
+@functools.cache
+def _ask_until_null(request):
+    @numba.njit
+    def granted_bytes(h, s):
+        total = i = 0
+        while heap_malloc(h, request(i, s)) != 0:
+            total, i = total + request(i, s), i + 1
+        return total
+
+    return granted_bytes
+
+
+def fill_share(h, request, s):
+    """On the CPU one thread asks until its first NULL. On the GPU each request has a thread:
+    one size is asked for beyond exhaustion, and varied sizes for the most that meet no NULL."""
+    h.reset()
+    if h.backend == "cpu":
+        return _ask_until_null(request)(h, s) / h.size
+
+    def failures(n):
+        h.reset()
+        _ask_at_once(request)(n, h, s)
+        return h.occupancy().failed_allocations
+
+    if request is requests.fixed:
+        n = h.size // s + 1
+        return (n - failures(n)) * s / h.size
+    mean = requests.sizes_of(request, 1 << 16, s).mean()
+    asked = np.cumsum(requests.sizes_of(request, int(1.2 * h.size / mean), s))
+    most = bisect.bisect_left(range(1, asked.size), True, key=lambda n: failures(n) > 0)
+    return asked[most - 1] / h.size
+
+
+def fills(settings):
+    with heap.init((2 << 30) // settings.divisor, backend=settings.backend) as h:
+        shares = {fixed_name(s): fill_share(h, requests.fixed, s) for s in (16, 48, 1050, 5000)}
+        shares["uniform"] = fill_share(h, requests.uniform, 8192)
+    with heap.init("16MiB", backend=settings.backend) as h:
+        shares["log-uniform, 16 MiB"] = fill_share(h, requests.log_uniform, 8192)
+    return shares
+
+
+def size_sweep(settings):
+    """Each size is one byte above a boundary, where waste is at its worst."""
+    with heap.init((512 << 20) // settings.divisor, backend=settings.backend) as h:
+        steps = {int(2 ** (k // 16) * (1 + k % 16 / 16)) // 16 * 16 for k in range(96, 16 * 27)}
+        sizes = sorted({64, h.size // 8} | {step + 1 for step in steps if step < h.size // 8})
+        shares = [fill_share(h, requests.fixed, size) for size in sizes]
+        return {"heap_bytes": h.size, "page_size": h.page_size, "sizes": sizes, "shares": shares}
+
+
+def _free_all_but_a_sixteenth(i, h, addresses):
+    if i % 16 != 0:
+        heap_free(h, addresses[i])
+
+
+def _free_every(i, h, addresses, step):
+    heap_free(h, addresses[i * step])
+
+
+def survivors(settings):
+    backend = settings.backend
+    with heap.init((2 << 30) // settings.divisor, backend=backend) as h:
+        first = fill(h, 64, backend)
+        kept = -(-first.size // 16)
+        for_each(_free_all_but_a_sixteenth, backend)(first.size, h, first)
+        second = fill(h, 64, backend)
+        for_each(_free_every, backend)(kept, h, first, 16)
+        for_each(_free_every, backend)(second.size, h, second, 1)
+        half = h.malloc(h.size // 2)
+        return {"regained": second.size / (first.size - kept), "half the heap granted": half != 0}
+
+
+EXPERIMENTS = (fills, size_sweep, survivors)

@@ -1,0 +1,49 @@
+"""malloc and free for Numba CUDA kernels.
+
+Make a heap with `heap.init(size)`, pass it to a kernel as an ordinary argument, and
+call `heap_malloc`, `heap_view` and `heap_free` there.
+"""
+
+from . import heap
+from ._device_functions import (
+    heap_block_size,
+    heap_calloc,
+    heap_free,
+    heap_malloc,
+    heap_malloc_aligned,
+    heap_malloc_pitched,
+    heap_realloc,
+    heap_view,
+)
+from ._errors import (
+    GpuAllocError,
+    HeapClosedError,
+    HeapCorruptionError,
+    HeapExhaustedError,
+    InvalidFreeError,
+    NoDeviceError,
+)
+from ._heap import Heap
+from ._occupancy import Occupancy
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GpuAllocError",
+    "Heap",
+    "HeapClosedError",
+    "HeapCorruptionError",
+    "HeapExhaustedError",
+    "InvalidFreeError",
+    "NoDeviceError",
+    "Occupancy",
+    "heap",
+    "heap_block_size",
+    "heap_calloc",
+    "heap_free",
+    "heap_malloc",
+    "heap_malloc_aligned",
+    "heap_malloc_pitched",
+    "heap_realloc",
+    "heap_view",
+]

@@ -1,0 +1,25 @@
+"""The errors that gpualloc raises."""
+
+
+class GpuAllocError(Exception):
+    """The base of every error of gpualloc's own."""
+
+
+class NoDeviceError(GpuAllocError):
+    """There is no GPU that gpualloc can use."""
+
+
+class HeapExhaustedError(GpuAllocError, MemoryError):
+    """A request got no memory, or the heap itself does not fit."""
+
+
+class InvalidFreeError(GpuAllocError):
+    """An address that is no live block was freed or resized, or a kernel made another misuse."""
+
+
+class HeapCorruptionError(GpuAllocError):
+    """The bookkeeping disagrees with itself, or a debug heap saw a stray write."""
+
+
+class HeapClosedError(GpuAllocError):
+    """The heap was used after it, or its CUDA context, was closed."""

@@ -1,0 +1,239 @@
+"""The heap as the host sees it."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _report
+from ._device_functions import OPERATIONS
+from ._errors import HeapClosedError, HeapExhaustedError, InvalidFreeError
+from ._incidents import Incidents
+from ._memory import Access, Memory, choose_backend, source_for
+from ._occupancy import Occupancy
+from ._primitives.arrays import element_dtype
+from ._primitives.handle_type import KernelArgument
+from ._scatter.host import ScatterHost
+from ._sizes import format_size, integer, parse_size
+
+_MIN_SIZE = 1 << 20
+_INT64_MAX = (1 << 63) - 1
+
+
+class Heap(KernelArgument):
+    """One reserved stretch of memory that kernels allocate from. Pass it as a kernel argument.
+
+    `size` is everything the heap takes, bookkeeping included: bytes, text such as
+    "512MiB" or "1.5 GB", or a share of the free memory such as "80%".
+    `backend` is "cuda", "cpu" or "simulator"; by default the simulator under
+    NUMBA_ENABLE_CUDASIM=1, else the GPU. `page_size` is a power of two, by default
+    chosen from the size. `device` is a GPU's number, by default the current one.
+
+    Methods first wait for kernels in flight on every stream, or only on `stream`.
+    """
+
+    def __init__(
+        self,
+        size: int | str,
+        *,
+        backend: str | None = None,
+        strategy: str = "scatter",
+        page_size: int | str | None = None,
+        device: int | None = None,
+    ) -> None:
+        if strategy != "scatter":
+            raise ValueError(f"strategy must be 'scatter', not {strategy!r}")
+        parse_size(size, "size", lambda share: 0)  # a typo is named before a missing GPU is
+        page_bytes = None if page_size is None else parse_size(page_size, "page_size")
+        self._backend = choose_backend(backend)
+        source = source_for(self._backend, device)
+        self._size = parse_size(size, "size", source.share_of_free)
+        if self._size < _MIN_SIZE:
+            raise ValueError(f"a heap takes at least 1 MiB, but size {size!r} is {self._size} bytes")
+
+        memory = source.reserve(self._size)
+        self._host = ScatterHost(self._size, page_bytes, concurrent=self._backend == "cuda")
+        self._host.place(memory.address)
+        self._memory: Memory | None = memory
+        self._strategy = self._host.strategy
+        self._device = source.device
+        self._lock = threading.RLock()
+        self.reset()
+
+    @property
+    def size(self) -> int:
+        """The bytes that the heap takes, bookkeeping included."""
+        return self._size
+
+    @property
+    def backend(self) -> str:
+        """Where the heap lives: "cuda", "cpu" or "simulator"."""
+        return self._backend
+
+    @property
+    def page_size(self) -> int:
+        """The bytes in a page. A block above half of this takes whole pages."""
+        return self._host.page_size
+
+    @property
+    def device(self) -> int | None:
+        """The number of the heap's GPU, or None on the host."""
+        return self._device
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close()` has been called."""
+        return self._memory is None
+
+    def occupancy(self, *, stream: Any = None) -> Occupancy:
+        """What the heap holds now."""
+        with self._access(stream) as memory:
+            return self._host.occupancy(memory, self._incidents.total(memory, _report.FAILURES))
+
+    def capacity(self, nbytes: int | str, *, stream: Any = None) -> int:
+        """How many blocks of `nbytes` are sure to be granted, however many threads ask at once.
+
+        It holds while only that size is asked for and nothing is freed. On an empty
+        heap it is exact.
+        """
+        nbytes = parse_size(nbytes, "nbytes")
+        with self._access(stream) as memory:
+            return self._host.capacity(memory, nbytes)
+
+    def check(self, exhaustion: bool = True, *, stream: Any = None) -> None:
+        """Raise for what kernels did since the last check, and clear that record.
+
+        `InvalidFreeError` for misuse comes first, then `HeapExhaustedError` for requests
+        that got 0, unless `exhaustion` is False.
+        """
+        with self._access(stream) as memory:
+            self._incidents.raise_misuse(memory)
+            if exhaustion:
+                self._incidents.raise_failures(memory)
+
+    def verify(self, *, stream: Any = None) -> None:
+        """Audit all bookkeeping, and raise `HeapCorruptionError` at the first disagreement.
+
+        No kernel may be using the heap meanwhile.
+        """
+        with self._access(stream) as memory:
+            self._host.verify(memory)
+
+    def malloc(self, nbytes: int | str, *, stream: Any = None) -> int:
+        """The address of a new block, or `HeapExhaustedError`."""
+        nbytes = parse_size(nbytes, "nbytes")
+        with self._access(stream) as memory:
+            operation = OPERATIONS[self._strategy].host_malloc
+            address = memory.call(operation, self._host.handle, min(nbytes, _INT64_MAX))
+            if address == 0:
+                now = self._host.occupancy(memory, 0)
+                raise HeapExhaustedError(
+                    f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
+                    f"and the largest free block is {format_size(now.largest_free_block)}"
+                )
+            return address
+
+    def free(self, p: int, *, stream: Any = None) -> None:
+        """Free a block, or raise `InvalidFreeError`. 0 is ignored."""
+        p = integer(p, "p")
+        with self._access(stream) as memory:
+            operation = OPERATIONS[self._strategy].host_free
+            if p and not (0 < p <= _INT64_MAX and memory.call(operation, self._host.handle, p)):
+                raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
+
+    def read(
+        self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
+    ) -> NDArray[Any]:
+        """A copy of the array at `p`, which must lie inside one live block."""
+        extents, element = _array_form(shape, dtype)
+        nbytes = math.prod(extents) * element.itemsize
+        with self._access(stream) as memory:
+            data = memory.read(self._inside_a_block(memory, p, nbytes), nbytes)
+        return np.ndarray(extents, element, data)
+
+    def write(self, p: int, array: ArrayLike, *, stream: Any = None) -> None:
+        """Copy a host array to `p`, in C order. It must land inside one live block."""
+        data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
+        element_dtype(data.dtype)
+        with self._access(stream) as memory:
+            memory.write(self._inside_a_block(memory, p, data.nbytes), np.ascontiguousarray(data))
+
+    def view(
+        self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
+    ) -> Any:
+        """The array at `p`, inside one live block, without a copy.
+
+        On the GPU it is a Numba device array that CuPy and PyTorch take through the CUDA
+        array interface or DLPack; on the host it is a NumPy array. It keeps the heap's
+        memory mapped after `close()`, but does not keep the block from being freed.
+        """
+        extents, element = _array_form(shape, dtype)
+        with self._access(stream) as memory:
+            p = self._inside_a_block(memory, p, math.prod(extents) * element.itemsize)
+            if p % element.alignment:
+                raise ValueError(f"{p:#x} is not aligned to {element.alignment}, as {element} is")
+            return self._open_memory().view(p, extents, element)
+
+    def reset(self, *, stream: Any = None) -> None:
+        """Free every block, and forget recorded errors and failures."""
+        with self._access(stream) as memory:
+            self._host.clear(memory)
+            self._incidents = Incidents(self._host.handle.origin)
+
+    def close(self) -> None:
+        """Give the memory back, once kernels have finished and the last view is gone."""
+        with self._lock:
+            self._memory = None
+
+    def __enter__(self) -> "Heap":
+        self._open_memory()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = ", closed" if self.closed else ""
+        return f"<gpualloc.Heap of {format_size(self._size)}, backend={self._backend!r}{state}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a heap cannot be pickled or copied: its addresses belong to this process")
+
+    def _words(self) -> tuple[int, int]:
+        self._open_memory().require_usable_by_kernels()
+        return self._host.handle
+
+    def _open_memory(self) -> Memory:
+        memory = self._memory
+        if memory is None:
+            raise HeapClosedError("the heap has been closed")
+        return memory
+
+    @contextlib.contextmanager
+    def _access(self, stream: Any) -> Iterator[Access]:
+        with self._lock, self._open_memory().access(stream) as memory:
+            yield memory
+
+    def _inside_a_block(self, memory: Access, p: int, nbytes: int) -> int:
+        p = integer(p, "p")
+        block = self._host.block_around(memory, p)
+        if p not in block:
+            raise ValueError(f"{p:#x} is not inside a live block of this heap")
+        if p + nbytes > block.stop:
+            raise ValueError(
+                f"{nbytes} bytes at {p:#x} pass the end of its block, "
+                f"which has {len(block)} bytes from {block.start:#x}"
+            )
+        return p
+
+
+def _array_form(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    given = shape if isinstance(shape, tuple | list) else (shape,)
+    extents = tuple(integer(extent, "shape") for extent in given)
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"shape cannot be negative, but is {shape}")
+    return extents, element_dtype(dtype)

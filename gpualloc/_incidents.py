@@ -1,0 +1,52 @@
+"""Turning what kernels recorded into the errors that `Heap.check()` raises."""
+
+from . import _report
+from ._errors import HeapExhaustedError, InvalidFreeError
+from ._memory import Access
+
+_MISUSES = {
+    _report.BAD_FREE: "heap_free of {0:#x}, which was no live block of this heap",
+    _report.BAD_REALLOC: "heap_realloc of {0:#x}, which was no live block of this heap",
+    _report.BAD_ALIGNMENT: "alignment {1}, which is not a power of two from 1 to 4096",
+}
+
+
+class Incidents:
+    """A reader of one heap's record, which remembers what it has already raised."""
+
+    def __init__(self, origin: int) -> None:
+        self._origin = origin
+        self._raised: dict[int, int] = {}
+
+    def total(self, memory: Access, tally: int) -> int:
+        return self._read(memory, tally).total
+
+    def raise_misuse(self, memory: Access) -> None:
+        count, kind, value = self._take(memory, _report.MISUSE)
+        if count:
+            first = _MISUSES.get(kind, "not noted").format(value % (1 << 64), value)
+            raise InvalidFreeError(f"{_counted(count, 'invalid call')}; the first was {first}")
+
+    def raise_failures(self, memory: Access) -> None:
+        count, _, value = self._take(memory, _report.FAILURES)
+        if count:
+            raise HeapExhaustedError(
+                f"{_counted(count, 'allocation')} failed; the first asked for {value} bytes"
+            )
+
+    def _read(self, memory: Access, tally: int) -> _report.Tally:
+        return _report.parse(memory.read(self._origin - _report.BYTES, _report.BYTES), tally)
+
+    def _take(self, memory: Access, tally: int) -> _report.Tally:
+        """What is new in a tally, which then counts as raised."""
+        found = self._read(memory, tally)
+        new = found.total - self._raised.get(tally, 0)
+        if new:
+            self._raised[tally] = found.total
+            for address in _report.flag_addresses(self._origin, tally):
+                memory.zero(address, 8)
+        return found._replace(total=new)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,74 @@
+"""Running one function once for each index, on any back end."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+_THREADS_PER_BLOCK = {"cuda": 256, "simulator": 16}
+_CPU_THREADS = max(numba.config.NUMBA_NUM_THREADS, 2)
+_CPU_BATCH = 64
+
+
+def device_function(function: Callable[..., Any], backend: str) -> Any:
+    """`function`, compiled so that the back end's kernels can call it."""
+    return numba.njit(function) if backend == "cpu" else cuda.jit(function, device=True)
+
+
+@functools.cache
+def for_each(body: Callable[..., None], backend: str) -> Callable[..., None]:
+    """A function `(n, *args)` that runs `body(i, *args)` for every i below n, in parallel.
+
+    On the GPU it returns before the work has finished, as a kernel launch does.
+    """
+    each = device_function(body, backend)
+    if backend == "cpu":
+        return _on_threads(each)
+
+    def kernel(n: int, args: tuple[Any, ...]) -> None:
+        i = cuda.grid(1)
+        if i < n:
+            each(i, *args)
+
+    compiled, block = cuda.jit(kernel), _THREADS_PER_BLOCK[backend]
+
+    def launch(n: int, *args: Any, stream: Any = 0) -> None:
+        compiled[max(-(-n // block), 1), block, stream](n, args)
+
+    launch.kernel = compiled  # type: ignore[attr-defined]
+    return launch
+
+
+def _on_threads(each: Any) -> Callable[..., None]:
+    def share(thread: int, n: int, args: tuple[Any, ...]) -> None:
+        for start in range(thread * _CPU_BATCH, n, _CPU_THREADS * _CPU_BATCH):
+            for i in range(start, min(start + _CPU_BATCH, n)):
+                each(i, *args)
+
+    compiled = numba.njit(share, nogil=True)
+
+    def launch(n: int, *args: Any) -> None:
+        compiled(0, 0, args)  # compile, or fail, in the calling thread
+        with ThreadPoolExecutor(_CPU_THREADS) as pool:
+            list(pool.map(lambda thread: compiled(thread, n, args), range(_CPU_THREADS)))
+
+    return launch
+
+
+def to_backend(array: NDArray[Any], backend: str) -> Any:
+    """The array where the back end's kernels can reach it. On the host it is the same array."""
+    return cuda.to_device(array) if backend == "cuda" else array
+
+
+def to_host(array: Any) -> NDArray[Any]:
+    return np.asarray(array.copy_to_host() if hasattr(array, "copy_to_host") else array)
+
+
+def wait(backend: str) -> None:
+    if backend == "cuda":
+        cuda.synchronize()

@@ -1,0 +1,71 @@
+"""The one allocation behind a heap, on the GPU or on the host, and how the host reaches it."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, Protocol
+
+import numpy as np
+from numba.core import config
+from numpy.typing import NDArray
+
+from .._handle import Handle
+from .._sizes import integer
+
+BACKENDS = ("cuda", "cpu", "simulator")
+
+
+class Access(Protocol):
+    """Reads, writes and calls, each finished when it returns."""
+
+    def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
+    def write(self, address: int, data: NDArray[Any]) -> None: ...
+    def zero(self, address: int, nbytes: int) -> None: ...
+    def call(self, function: Callable[[Handle, int], int], handle: Handle, value: int) -> int: ...
+
+
+class Memory(Protocol):
+    """An allocation, given back when the last reference to it goes."""
+
+    address: int
+
+    def access(self, stream: Any) -> Any:
+        """A context manager that waits for work in flight, and yields an `Access`."""
+
+    def require_usable_by_kernels(self) -> None: ...
+    def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
+
+
+class Source(Protocol):
+    """Where allocations come from."""
+
+    device: int | None
+
+    def share_of_free(self, share: Fraction) -> int: ...
+    def reserve(self, nbytes: int) -> Memory: ...
+
+
+def choose_backend(backend: str | None) -> str:
+    simulating = bool(config.ENABLE_CUDASIM)
+    if backend is None:
+        return "simulator" if simulating else "cuda"
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be 'cuda', 'cpu' or 'simulator', not {backend!r}")
+    if backend == "simulator" and not simulating:
+        raise ValueError("backend='simulator' needs NUMBA_ENABLE_CUDASIM=1 before Numba's import")
+    if backend == "cuda" and simulating:
+        raise ValueError("backend='cuda' cannot be used while NUMBA_ENABLE_CUDASIM=1 is set")
+    return backend
+
+
+def source_for(backend: str, device: int | None) -> Source:
+    if device is not None:
+        device = integer(device, "device")
+    if backend == "cuda":
+        from .gpu import Card
+
+        return Card(device)
+    if device is not None and (backend == "cpu" or device != 0):
+        raise ValueError(f"device={device} has no meaning with backend={backend!r}")
+    from .host import Host
+
+    return Host(compiled=backend == "cpu")

@@ -1,0 +1,152 @@
+"""Device memory, reserved straight from the driver so that closing a heap gives it back at once."""
+
+import contextlib
+import functools
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numba import cuda
+from numba.cuda.core.errors import NumbaPerformanceWarning
+from numpy.typing import NDArray
+
+from .._errors import HeapClosedError, HeapExhaustedError
+from .._handle import Handle
+from .._primitives.atomics import store_relaxed
+from .._report import MAILBOX
+from .._sizes import format_size
+from .driver import (
+    checked,
+    count_devices,
+    no_device,
+    require_compatible_numpy,
+    require_compiler,
+    stream_handle,
+)
+from .gpu_view import DeviceView
+
+_OLDEST_CAPABILITY = (7, 5)
+_LEFT_FOR_KERNELS = 128 << 20
+"""What a heap sized as a percentage leaves free, since loading a kernel takes memory too."""
+
+
+class Card:
+    def __init__(self, device: int | None) -> None:
+        count = count_devices()
+        require_compatible_numpy()
+        require_compiler()
+        if device is not None and not 0 <= device < count:
+            raise ValueError(f"device={device} does not exist: GPUs are numbered 0 to {count - 1}")
+        self.device: int | None = int(cuda.current_context().device.id if device is None else device)
+        capability = tuple(cuda.gpus[self.device].compute_capability)
+        if capability < _OLDEST_CAPABILITY:
+            found = ".".join(map(str, capability))
+            raise no_device(f"GPU {self.device} has compute capability {found}, and 7.5 is needed")
+
+    def share_of_free(self, share: Fraction) -> int:
+        with cuda.gpus[self.device]:
+            free = int(checked(driver.cuMemGetInfo())[0])
+        return max(min(int(share * free), free - _LEFT_FOR_KERNELS), 0)
+
+    def reserve(self, nbytes: int) -> "DeviceMemory":
+        with cuda.gpus[self.device]:
+            result = driver.cuMemAlloc(min(nbytes, 1 << 62))
+            if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                cuda.current_context().deallocations.clear()  # Numba frees arrays lazily
+                result = driver.cuMemAlloc(min(nbytes, 1 << 62))
+            if result[0] != driver.CUresult.CUDA_SUCCESS:
+                free, total = checked(driver.cuMemGetInfo())
+                if nbytes > free or result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                    raise HeapExhaustedError(
+                        f"cannot reserve a heap of {format_size(nbytes)}: GPU {self.device} "
+                        f"has {format_size(free)} free, of {format_size(total)}"
+                    )
+            return DeviceMemory(int(checked(result)), self.device)
+
+
+class DeviceMemory:
+    def __init__(self, address: int, device: int | None) -> None:
+        self.address, self._device = address, device
+        self._buffer = _buffer_id(address)
+        self._context = checked(driver.cuCtxGetCurrent())
+        # At exit the driver reclaims everything, and may already have shut down.
+        weakref.finalize(self, _release, address, self._buffer, self._context).atexit = False
+
+    def _require_mapped(self) -> None:
+        if _buffer_id(self.address) != self._buffer:
+            raise HeapClosedError("the heap's memory went with its CUDA context, at cuda.close()")
+
+    def require_usable_by_kernels(self) -> None:
+        self._require_mapped()
+        if int(checked(driver.cuCtxGetCurrent())) != int(self._context):
+            raise ValueError(
+                f"this heap is on GPU {self._device}, but the kernel was launched on another; "
+                f"call cuda.select_device({self._device}) first"
+            )
+
+    @contextlib.contextmanager
+    def access(self, stream: Any) -> Iterator["_StreamAccess"]:
+        handle = 0 if stream is None else stream_handle(stream)
+        self._require_mapped()
+        with cuda.gpus[self._device]:
+            wait = driver.cuCtxSynchronize() if stream is None else driver.cuStreamSynchronize(handle)
+            checked(wait)
+            yield _StreamAccess(handle)
+
+    def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
+        return DeviceView.over(address, shape, dtype, owner=self)
+
+
+def _buffer_id(address: int) -> int | None:
+    """A number that the driver never gives to another allocation, even at the same address."""
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
+    status, number = driver.cuPointerGetAttribute(attribute, address)
+    return int(number) if status == driver.CUresult.CUDA_SUCCESS else None
+
+
+def _release(address: int, buffer: int, context: Any) -> None:
+    if _buffer_id(address) == buffer:
+        driver.cuCtxPushCurrent(context)
+        driver.cuCtxSynchronize()
+        driver.cuMemFree(address)
+        driver.cuCtxPopCurrent()
+
+
+class _StreamAccess:
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+
+    def _finish(self, result: tuple[Any, ...]) -> None:
+        checked(result)
+        checked(driver.cuStreamSynchronize(self._stream))
+
+    def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        data = np.empty(nbytes, np.uint8)
+        self._finish(driver.cuMemcpyDtoHAsync(data.ctypes.data, address, nbytes, self._stream))
+        return data
+
+    def write(self, address: int, data: NDArray[Any]) -> None:
+        self._finish(driver.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, self._stream))
+
+    def zero(self, address: int, nbytes: int) -> None:
+        self._finish(driver.cuMemsetD8Async(address, 0, nbytes, self._stream))
+
+    def call(self, function: Callable[[Handle, int], int], handle: Handle, value: int) -> int:
+        stream = cuda.external_stream(self._stream) if self._stream else 0
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", NumbaPerformanceWarning)  # a grid of one is meant
+            launch = _kernel(function)[1, 1, stream]
+        launch(handle.origin, handle.geometry, value)
+        return int(self.read(handle.origin + MAILBOX, 8).view(np.int64)[0])
+
+
+@functools.cache
+def _kernel(function: Callable[[Handle, int], int]) -> Any:
+    def answer(origin: int, geometry: int, value: int) -> None:
+        store_relaxed(origin + MAILBOX, function(Handle(origin, geometry), value))
+
+    return cuda.jit(answer)

@@ -1,0 +1,44 @@
+"""A zero-copy device array that Numba, CuPy and PyTorch all accept."""
+
+import math
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from cuda.core.utils import StridedMemoryView
+from numba import cuda
+from numba.cuda.cudadrv.devicearray import DeviceNDArray
+from numba.cuda.cudadrv.driver import MemoryPointer
+
+from .driver import checked
+
+_DLPACK_CUDA = 2
+_NO_SYNCHRONISATION = -1
+
+
+class DeviceView(DeviceNDArray):  # type: ignore[misc]
+    """Numba's device array, with DLPack export added."""
+
+    @classmethod
+    def over(
+        cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object
+    ) -> "DeviceView":
+        strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        pointer = MemoryPointer(
+            cuda.current_context(),
+            driver.CUdeviceptr(address),
+            size=dtype.itemsize * math.prod(shape),
+            owner=owner,
+        )
+        return cls(shape, tuple(strides), dtype, gpu_data=pointer)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, int(self.gpu_data.context.device.id)
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if stream != _NO_SYNCHRONISATION:
+            # Any stream may have written to a heap, so the consumer waits for them all.
+            with cuda.gpus[self.__dlpack_device__()[1]]:
+                checked(driver.cuCtxSynchronize())
+        view = StridedMemoryView.from_cuda_array_interface(self, _NO_SYNCHRONISATION)
+        return view.__dlpack__(**options)

@@ -1,0 +1,89 @@
+"""Host memory, for the CPU back end and the simulator."""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import HeapExhaustedError
+from .._handle import Handle
+from .._primitives.arrays import host_array
+from .._sizes import format_size
+
+
+def free_host_bytes() -> int:
+    """The memory that this process could take now, within its container's limit."""
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        free = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        group = Path("/sys/fs/cgroup")
+        held = int((group / "memory.stat").read_text().split("anon ")[1].split()[0])
+        free = min(free, int((group / "memory.max").read_text()) - held)
+    return free
+
+
+class Host:
+    device = None
+
+    def __init__(self, compiled: bool) -> None:
+        self._compiled = compiled
+
+    def share_of_free(self, share: Fraction) -> int:
+        return int(share * free_host_bytes())
+
+    def reserve(self, nbytes: int) -> "HostMemory":
+        free, reason = free_host_bytes(), ""
+        if nbytes <= free:
+            try:
+                return HostMemory(nbytes, self._compiled)
+            except OSError as error:
+                reason = f", but the system refused ({error.strerror})"
+        raise HeapExhaustedError(
+            f"cannot reserve a heap of {format_size(nbytes)}: "
+            f"{format_size(free)} of host memory is free{reason}"
+        )
+
+
+class HostMemory:
+    def __init__(self, nbytes: int, compiled: bool) -> None:
+        self._mapping = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        self._compiled = compiled
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+
+    @contextlib.contextmanager
+    def access(self, stream: Any) -> Iterator["HostMemory"]:
+        yield self
+
+    def require_usable_by_kernels(self) -> None:
+        pass
+
+    def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        return host_array(address, shape, dtype, owner=self)
+
+    def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        return host_array(address, (nbytes,), np.dtype(np.uint8)).copy()
+
+    def write(self, address: int, data: NDArray[Any]) -> None:
+        ctypes.memmove(address, data.ctypes.data, data.nbytes)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        ctypes.memset(address, 0, nbytes)
+
+    def call(self, function: Callable[[Handle, int], int], handle: Handle, value: int) -> int:
+        # Interpreted atomics share a lock that compiled threads know nothing of.
+        return int((_compile(function) if self._compiled else function)(handle, value))
+
+
+@functools.cache
+def _compile(function: Callable[[Handle, int], int]) -> Any:
+    return numba.njit(lambda handle, value: function(handle, value))

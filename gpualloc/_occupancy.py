@@ -1,0 +1,54 @@
+"""What a heap holds, as plain data."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ._sizes import format_size
+
+
+@dataclass(frozen=True)
+class SizeClassUse:
+    """The blocks of one usable size."""
+
+    block_size: int
+    live_blocks: int
+    used_bytes: int
+    reserved_bytes: int
+    """The memory set aside for this size: live blocks, free slots and unusable page ends."""
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """A snapshot of a heap, from `Heap.occupancy()`. It prints as a table."""
+
+    size: int
+    """Everything the heap takes, bookkeeping included."""
+    live_blocks: int
+    used_bytes: int
+    """The sum of the live blocks' usable sizes."""
+    free_bytes: int
+    """Free pages and free slots."""
+    largest_free_block: int
+    """The largest request that would succeed now."""
+    failed_allocations: int
+    """Requests by kernels that got 0, since the heap was made or reset."""
+    classes: tuple[SizeClassUse, ...]
+    """One row for each usable size that has live blocks, smallest first."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same figures as dicts, lists and ints, ready for `json.dumps`."""
+        return asdict(self) | {"classes": [asdict(row) for row in self.classes]}
+
+    def __str__(self) -> str:
+        lines = [
+            f"heap of {format_size(self.size)}: {self.live_blocks:,} live blocks use "
+            f"{format_size(self.used_bytes)} ({self.used_bytes / self.size:.1%})",
+            f"free {format_size(self.free_bytes)}, "
+            f"largest free block {format_size(self.largest_free_block)}, "
+            f"failed allocations {self.failed_allocations:,}",
+        ]
+        table = [("block size", "live blocks", "used", "reserved")] if self.classes else []
+        for row in self.classes:
+            used, reserved = format_size(row.used_bytes), format_size(row.reserved_bytes)
+            table.append((format_size(row.block_size), f"{row.live_blocks:,}", used, reserved))
+        return "\n".join(lines + ["".join(f"{cell:>14}" for cell in row) for row in table])

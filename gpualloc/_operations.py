@@ -1,0 +1,108 @@
+"""calloc, realloc and the rest, written once over any strategy's malloc and free."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _report
+from ._handle import GRANULE, MAX_ALIGNMENT, Handle, Strategy
+from ._primitives.blocks import copy, fill
+from ._primitives.registry import F, device
+
+PITCH = 512
+_INT64_MAX = (1 << 63) - 1
+
+
+class Operations(NamedTuple):
+    """The device functions behind the public ones, for one strategy."""
+
+    malloc: Callable[[Handle, int], int]
+    malloc_aligned: Callable[[Handle, int, int], int]
+    malloc_pitched: Callable[[Handle, int, int], tuple[int, int]]
+    calloc: Callable[[Handle, int], int]
+    realloc: Callable[[Handle, int, int], int]
+    free: Callable[[Handle, int], None]
+    block_size: Callable[[Handle, int], int]
+    host_malloc: Callable[[Handle, int], int]
+    """As `malloc`, with nothing recorded."""
+    host_free: Callable[[Handle, int], int]
+    """1 if the block was live, with nothing recorded."""
+
+
+def build(name: str, strategy: Strategy) -> Operations:
+    try_malloc, try_free, block_size, try_resize = strategy
+
+    def operation(function: F) -> F:
+        # Compiled symbols are named after this, and cached code of two strategies can meet.
+        function.__qualname__ = f"{name}_{function.__name__}"
+        return device(function)
+
+    @operation
+    def allocate(h: Handle, nbytes: int, alignment: int) -> int:
+        address = try_malloc(h, nbytes, alignment)
+        if address == 0:
+            _report.note_failure(h.origin, nbytes)
+        return address
+
+    @operation
+    def malloc(h: Handle, nbytes: int) -> int:
+        return allocate(h, nbytes, GRANULE)
+
+    @operation
+    def malloc_aligned(h: Handle, nbytes: int, alignment: int) -> int:
+        if not 0 < alignment <= MAX_ALIGNMENT or alignment & (alignment - 1) != 0:
+            _report.note(h.origin, _report.MISUSE, _report.BAD_ALIGNMENT, alignment)
+            return 0
+        return allocate(h, nbytes, alignment if alignment > GRANULE else GRANULE)
+
+    @operation
+    def malloc_pitched(h: Handle, width_bytes: int, height: int) -> tuple[int, int]:
+        pitch = PITCH
+        if width_bytes < 0 or height < 0:
+            nbytes = width_bytes if width_bytes < 0 else height
+        elif width_bytes > _INT64_MAX - PITCH:
+            nbytes = _INT64_MAX
+        else:
+            pitch = (width_bytes - (width_bytes > 0) | PITCH - 1) + 1
+            nbytes = pitch * height if height <= _INT64_MAX // pitch else _INT64_MAX
+        address = allocate(h, nbytes, PITCH)
+        return address, pitch if address != 0 else 0
+
+    @operation
+    def calloc(h: Handle, nbytes: int) -> int:
+        address = malloc(h, nbytes)
+        fill(address, block_size(h, address), 0)
+        return address
+
+    @operation
+    def free(h: Handle, address: int) -> None:
+        if address != 0 and not try_free(h, address):
+            _report.note(h.origin, _report.MISUSE, _report.BAD_FREE, address)
+
+    @operation
+    def realloc(h: Handle, address: int, nbytes: int) -> int:
+        old_bytes = block_size(h, address)
+        if address != 0:
+            if old_bytes == 0:
+                _report.note(h.origin, _report.MISUSE, _report.BAD_REALLOC, address)
+                return 0
+            if try_resize(h, address, nbytes):
+                return address
+        moved = malloc(h, nbytes)
+        if moved != 0:
+            copy(moved, address, old_bytes)
+            free(h, address)
+        return moved
+
+    @operation
+    def host_malloc(h: Handle, nbytes: int) -> int:
+        return try_malloc(h, nbytes, GRANULE)
+
+    @operation
+    def host_free(h: Handle, address: int) -> int:
+        return 1 if try_free(h, address) else 0
+
+    functions: tuple[Any, ...] = (
+        malloc, malloc_aligned, malloc_pitched, calloc, realloc, free, block_size,
+        host_malloc, host_free,
+    )  # fmt: skip
+    return Operations(*functions)

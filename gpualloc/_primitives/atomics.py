@@ -1,0 +1,81 @@
+"""Atomic accesses to a signed word at an address, named for their width and memory order.
+
+Words are 64 bits unless the name says 32. A read-modify-write returns the value it found.
+Called from Python, as in the simulator, they share one lock.
+"""
+
+import ctypes
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from . import cpu, gpu
+from .registry import I32, define_typed, targets_gpu
+
+_lock = threading.Lock()
+_UPDATES: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "or": operator.or_,
+    "and": operator.and_,
+    "min": lambda old, new: min(old & 0xFFFF_FFFF, new & 0xFFFF_FFFF),  # unsigned, 32 bits
+    "exch": lambda old, new: new,
+    "store": lambda old, new: new,
+    "cas": lambda old, expected, new: new if old == expected else old,
+}
+
+
+def _interpret(operation: str, bits: int, address: int, *values: int) -> int:
+    word = (ctypes.c_int64 if bits == 64 else ctypes.c_int32).from_address(address)
+    with _lock:
+        old = word.value
+        if operation != "load":
+            word.value = _UPDATES[operation](old, *values)
+    return old
+
+
+def _atomic(operation: str, bits: int, order: str) -> Callable[..., int]:
+    def load(address: int) -> int:
+        return _interpret(operation, bits, address)
+
+    def update(address: int, value: int) -> int:
+        return _interpret(operation, bits, address, value)
+
+    def compare_and_swap(address: int, expected: int, value: int) -> int:
+        return _interpret(operation, bits, address, expected, value)
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        target = gpu if targets_gpu(context) else cpu
+        found = target.access(builder, operation, bits, order, *args)
+        return context.get_dummy_value() if operation == "store" else found
+
+    forms: dict[str, Callable[..., int]] = {"load": load, "cas": compare_and_swap}
+    function = forms.get(operation, update)
+    for name in function.__annotations__.keys() - {"address"}:
+        function.__annotations__[name] = int if bits == 64 else I32
+    if operation == "store":
+        function.__annotations__["return"] = None
+    define_typed(function, lower)
+    return function
+
+
+load_relaxed = _atomic("load", 64, "relaxed")
+load_acquire = _atomic("load", 64, "acquire")
+store_relaxed = _atomic("store", 64, "relaxed")
+store_release = _atomic("store", 64, "release")
+fetch_add_relaxed = _atomic("add", 64, "relaxed")
+fetch_add_acquire = _atomic("add", 64, "acquire")
+fetch_add_release = _atomic("add", 64, "release")
+fetch_or_acq_rel = _atomic("or", 64, "acq_rel")
+fetch_and_acq_rel = _atomic("and", 64, "acq_rel")
+exchange_acq_rel = _atomic("exch", 64, "acq_rel")
+cas_relaxed = _atomic("cas", 64, "relaxed")
+cas_acquire = _atomic("cas", 64, "acquire")
+cas_acq_rel = _atomic("cas", 64, "acq_rel")
+
+load32_relaxed = _atomic("load", 32, "relaxed")
+store32_relaxed = _atomic("store", 32, "relaxed")
+fetch_add32_relaxed = _atomic("add", 32, "relaxed")
+fetch_min32_relaxed = _atomic("min", 32, "relaxed")
+fetch_or32_acquire = _atomic("or", 32, "acquire")
+fetch_and32_release = _atomic("and", 32, "release")

@@ -1,0 +1,61 @@
+"""The primitives as LLVM atomics. On the CPU a warp is one lane."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_LLVM_NAMES = {"relaxed": "monotonic", "min": "umin", "exch": "xchg"}
+
+
+def access(builder: Any, operation: str, bits: int, order: str, address: Any, *values: Any) -> Any:
+    pointer = builder.inttoptr(address, ir.IntType(bits).as_pointer())
+    order = _LLVM_NAMES.get(order, order)
+    if operation == "load":
+        return builder.load_atomic(pointer, order, bits // 8)
+    if operation == "store":
+        return builder.store_atomic(*values, pointer, order, bits // 8)
+    if operation == "cas":
+        on_failure = "monotonic" if order == "monotonic" else "acquire"
+        return builder.extract_value(builder.cmpxchg(pointer, *values, order, on_failure), 0)
+    return builder.atomic_rmw(_LLVM_NAMES.get(operation, operation), pointer, *values, order)
+
+
+def fence_acq_rel(builder: Any) -> None:
+    builder.fence("acq_rel")
+
+
+def active_lanes(builder: Any) -> Any:
+    return _I32(1)
+
+
+def lanes_below(builder: Any) -> Any:
+    return _I32(0)
+
+
+def match_any(builder: Any, warp: Any, value: Any) -> Any:
+    return _I32(1)
+
+
+def shuffle(builder: Any, warp: Any, value: Any, lane: Any) -> Any:
+    return value
+
+
+def ballot(builder: Any, warp: Any, vote: Any) -> Any:
+    return builder.zext(vote, _I32)
+
+
+def sync_lanes(builder: Any, warp: Any) -> None:
+    pass
+
+
+def entropy(builder: Any) -> Any:
+    return builder.trunc(builder.lshr(thread_number(builder), _I64(12)), _I32)
+
+
+def thread_number(builder: Any) -> Any:
+    own_thread = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_I64, ()), "PyThread_get_thread_ident"
+    )
+    return builder.call(own_thread, ())

@@ -1,0 +1,84 @@
+"""The primitives as PTX instructions, for compute capability 7.5 and up."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_CONSTRAINT = {32: "r", 64: "l"}
+
+
+def _ptx(builder: Any, text: str, result: Any, *args: Any) -> Any:
+    """One instruction that the compiler may not drop, copy or move across memory accesses."""
+    returns = not isinstance(result, ir.VoidType)
+    constraints = ["=" + _CONSTRAINT[result.width]] if returns else []
+    constraints += [_CONSTRAINT[arg.type.width] for arg in args] + ["~{memory}"]
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    assembly = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=True)
+    return builder.call(assembly, args, attrs=("convergent",))
+
+
+def access(builder: Any, operation: str, bits: int, order: str, address: Any, *values: Any) -> Any:
+    word = ir.IntType(bits)
+    scope = f"{order}.gpu.global"
+    if operation == "load":
+        return _ptx(builder, f"ld.{scope}.b{bits} $0, [$1];", word, address)
+    if operation == "store":
+        return _ptx(builder, f"st.{scope}.b{bits} [$0], $1;", ir.VoidType(), address, *values)
+    kind = "u" if operation in ("add", "min") else "b"
+    operands = "$2, $3" if operation == "cas" else "$2"
+    text = f"atom.{scope}.{operation}.{kind}{bits} $0, [$1], {operands};"
+    return _ptx(builder, text, word, address, *values)
+
+
+def fence_acq_rel(builder: Any) -> None:
+    _ptx(builder, "fence.acq_rel.gpu;", ir.VoidType())
+
+
+def active_lanes(builder: Any) -> Any:
+    return _ptx(builder, "activemask.b32 $0;", _I32)
+
+
+def lanes_below(builder: Any) -> Any:
+    return _special_register(builder, "lanemask.lt")
+
+
+def match_any(builder: Any, warp: Any, value: Any) -> Any:
+    return _ptx(builder, "match.any.sync.b32 $0, $2, $1;", _I32, warp, value)
+
+
+def shuffle(builder: Any, warp: Any, value: Any, lane: Any) -> Any:
+    return _ptx(builder, "shfl.sync.idx.b32 $0, $2, $3, 31, $1;", _I32, warp, value, lane)
+
+
+def ballot(builder: Any, warp: Any, vote: Any) -> Any:
+    text = "{ .reg .pred p; setp.ne.b32 p, $2, 0; vote.sync.ballot.b32 $0, p, $1; }"
+    return _ptx(builder, text, _I32, warp, builder.zext(vote, _I32))
+
+
+def sync_lanes(builder: Any, warp: Any) -> None:
+    _ptx(builder, "bar.warp.sync $0;", ir.VoidType(), warp)
+
+
+def entropy(builder: Any) -> Any:
+    # The clocks of different SMs run nearly in step, so each SM gets an offset.
+    offset = builder.mul(_special_register(builder, "smid"), _I32(40503))
+    return builder.add(_ptx(builder, "mov.u32 $0, %clock;", _I32), offset)
+
+
+def thread_number(builder: Any) -> Any:
+    number = _I64(0)
+    for index, extent in (("ctaid", "nctaid"), ("tid", "ntid")):
+        for axis in "zyx":
+            size = builder.zext(_special_register(builder, f"{extent}.{axis}"), _I64)
+            place = builder.zext(_special_register(builder, f"{index}.{axis}"), _I64)
+            number = builder.add(builder.mul(number, size), place)
+    return number
+
+
+def _special_register(builder: Any, name: str) -> Any:
+    reader = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_I32, ()), f"llvm.nvvm.read.ptx.sreg.{name}"
+    )
+    return builder.call(reader, ())

@@ -1,0 +1,180 @@
+"""How a heap becomes an argument of a kernel or of an `njit` function."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from numba.core import cgutils, config, types
+from numba.core.extending import NativeValue, models, register_model, typeof_impl, unbox
+from numba.cuda.typing.typeof import typeof_impl as cuda_typeof_impl
+
+from .registry import F, call, define, signature_of, targets_gpu
+from .simulator import in_simulated_kernel, require_argument
+
+_CALLERS = {
+    "cuda": "a @cuda.jit kernel on the GPU",
+    "cpu": "a @numba.njit function",
+    "simulator": "a @cuda.jit kernel under NUMBA_ENABLE_CUDASIM=1",
+}
+
+
+class KernelArgument:
+    """An object that compiled code receives as two 64-bit words."""
+
+    _backend: str
+    _strategy: str
+
+    def _words(self) -> tuple[int, int]:
+        """The words, or an error if the object is no longer fit to be passed."""
+        raise NotImplementedError
+
+    def _words_for(self, backend: str) -> tuple[int, int]:
+        words = self._words()
+        _require_backend(self._backend, backend)
+        return words
+
+    def _cpu_words(self) -> tuple[int, int]:
+        return self._words_for("cpu")
+
+    # numba-cuda passes a tuple-typed argument by iterating over it.
+    def __len__(self) -> int:
+        return 2
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._words_for("cuda"))
+
+
+def _require_backend(actual: str, needed: str) -> None:
+    if actual != needed:
+        raise TypeError(
+            f"a heap with backend={actual!r} belongs in {_CALLERS[actual]}, "
+            f"but was passed to {_CALLERS[needed]}, which needs backend={needed!r}"
+        )
+
+
+_WORDS = (types.int64, types.int64)
+
+
+class HeapType(types.Type):  # type: ignore[misc]
+    """A heap's Numba type. Its name holds a digest of gpualloc's source, so that
+    `cache=True` never serves code that another version compiled."""
+
+    def __init__(self, backend: str, strategy: str) -> None:
+        self.backend, self.strategy = backend, strategy
+        super().__init__(f"Heap({backend}, {strategy}, {_source_digest()})")
+
+    def __len__(self) -> int:
+        return len(_WORDS)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_WORDS)
+
+
+class _GpuHeapType(HeapType, types.BaseTuple):  # type: ignore[misc]
+    """A tuple to the kernel launcher. On the CPU, `prange` would take a tuple for a shape."""
+
+    types = _WORDS
+    count = len(_WORDS)
+
+
+register_model(HeapType)(models.TupleModel)
+register_model(_GpuHeapType)(models.TupleModel)
+
+
+@functools.cache
+def heap_type(backend: str, strategy: str) -> HeapType:
+    return (_GpuHeapType if backend == "cuda" else HeapType)(backend, strategy)
+
+
+@functools.cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+@typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]
+def _typeof(heap: KernelArgument, context: Any) -> HeapType:
+    if context.purpose.name == "constant":
+        raise TypeError(
+            "a heap cannot be captured as a global or closure variable, because its address "
+            "would be compiled into the code; pass it as an argument"
+        )
+    return heap_type(heap._backend, heap._strategy)
+
+
+@cuda_typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]
+def _typeof_for_gpu(heap: KernelArgument, context: Any) -> HeapType:
+    found: HeapType = _typeof(heap, context)
+    _require_backend(heap._backend, "cuda")
+    return found
+
+
+@unbox(HeapType)  # type: ignore[untyped-decorator]
+def _unbox(kind: HeapType, heap: Any, c: Any) -> Any:
+    result = cgutils.alloca_once(c.builder, c.context.get_value_type(kind), zfill=True)
+    words = c.pyapi.call_method(heap, "_cpu_words", ())
+    failed = cgutils.is_null(c.builder, words)
+    with c.builder.if_then(c.builder.not_(failed)):
+        values = [c.pyapi.long_as_longlong(c.pyapi.tuple_getitem(words, i)) for i in range(2)]
+        c.builder.store(c.context.make_tuple(c.builder, kind, values), result)
+        c.pyapi.decref(words)
+    return NativeValue(c.builder.load(result), is_error=failed)
+
+
+def heap_function(select: Callable[[str], Callable[..., Any]]) -> Callable[[F], F]:
+    """Make a public function of a heap and integers callable from compiled code.
+
+    `select` maps a strategy's name to the device function that does the work.
+    """
+
+    def register(function: F) -> F:
+        names = list(function.__annotations__)
+
+        def typer(context: Any, heap: Any, *args: Any) -> Any:
+            if not isinstance(heap, HeapType):
+                raise TypeError(f"{function.__name__}() takes a heap first, not {heap}")
+            _require_backend(heap.backend, "cuda" if targets_gpu(context) else "cpu")
+            for name, given in zip(names[1:], args, strict=False):
+                require_integer_type(given, f"{function.__name__}(): {name}")
+            work = signature_of(select(heap.strategy))
+            return work.replace(args=(heap, *work.args[1:]))
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            work = select(signature.args[0].strategy)
+            words = cgutils.unpack_tuple(builder, args[0])
+            handle = context.make_tuple(builder, signature_of(work).args[0], words)
+            return call(context, builder, work, (handle, *args[1:]))
+
+        define(function, typer, lower)
+        return function
+
+    return register
+
+
+def require_integer_type(given: Any, what: str) -> None:
+    # While types are still being inferred, a variable may be seen as a boolean first.
+    if not isinstance(given, types.Integer | types.Boolean):
+        hint = "; Numba makes a float of `/`, and of a variable that is both uint64 and signed"
+        raise TypeError(
+            f"{what} must be an integer, not {given}{hint if given in types.real_domain else ''}"
+        )
+
+
+def interpreted_words(heap: Any, function_name: str) -> tuple[int, int]:
+    """The words of a heap that uncompiled code has passed to a device function."""
+    if not isinstance(heap, KernelArgument):
+        raise TypeError(f"{function_name}() takes a heap first, not {type(heap).__name__}")
+    if in_simulated_kernel():
+        require_argument(heap)
+        return heap._words_for("simulator")
+    words = heap._words()
+    if heap._backend == "cuda" or (heap._backend == "cpu" and not config.DISABLE_JIT):
+        raise TypeError(
+            f"{function_name}() on this heap can only be called in {_CALLERS[heap._backend]}; "
+            "from Python use the heap's own methods, such as h.malloc() and h.free()"
+        )
+    return words

@@ -1,0 +1,75 @@
+"""What a thread can ask about itself and its warp.
+
+The bodies are the simulator's, where a warp is one lane. Every lane named in
+`warp` must make the same call.
+"""
+
+import threading
+from typing import Any
+
+from . import cpu, gpu, simulator
+from .registry import I32, F, define_typed, targets_gpu
+
+
+def _per_target(function: F) -> F:
+    """Compile calls of `function` with its namesake in `gpu` or `cpu`."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        target = gpu if targets_gpu(context) else cpu
+        value = getattr(target, function.__name__)(builder, *args)
+        return context.get_dummy_value() if value is None else value
+
+    define_typed(function, lower)
+    return function
+
+
+@_per_target
+def active_lanes() -> I32:
+    """The mask of the lanes that have arrived here together."""
+    return 1
+
+
+@_per_target
+def lanes_below() -> I32:
+    """The mask of the lanes numbered lower than the caller."""
+    return 0
+
+
+@_per_target
+def match_any(warp: I32, value: I32) -> I32:
+    """The mask of the lanes that pass the same value as the caller."""
+    return 1
+
+
+@_per_target
+def shuffle(warp: I32, value: I32, lane: I32) -> I32:
+    """The value that `lane` passes."""
+    return value
+
+
+@_per_target
+def ballot(warp: I32, vote: bool) -> I32:
+    """The mask of the lanes that vote True."""
+    return int(vote)
+
+
+@_per_target
+def sync_lanes(warp: I32) -> None:
+    """Order the lanes' memory accesses among themselves, which no other collective does."""
+
+
+@_per_target
+def fence_acq_rel() -> None:
+    """Order the caller's earlier accesses before its later ones, for every other thread."""
+
+
+@_per_target
+def entropy() -> I32:
+    """A number that tends to differ between callers. It only spreads contention."""
+    return (threading.get_ident() >> 12) & 0x7FFF_FFFF
+
+
+@_per_target
+def thread_number() -> int:
+    """The caller's flat index in its grid, or on the CPU its `threading.get_ident()`."""
+    return simulator.thread_number() if simulator.in_simulated_kernel() else threading.get_ident()

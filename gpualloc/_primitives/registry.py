@@ -1,0 +1,126 @@
+"""Makes plain typed Python functions callable from code that Numba compiles.
+
+Everything is registered with Numba's core, from which numba-cuda also takes
+third-party definitions, so one registration serves the GPU and the CPU.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from numba.core import compiler, types
+from numba.core.extending import lower_builtin
+from numba.core.typing import templates
+
+I32 = Annotated[int, "32 bits"]
+"""An integer that fits one GPU register. A plain `int` is compiled as 64 bits."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+Lowering = Callable[[Any, Any, Any, Any], Any]
+"""Emits a call: (target context, IR builder, signature, arguments) -> value."""
+
+
+def targets_gpu(context: Any) -> bool:
+    """Whether a typing or target context compiles for CUDA."""
+    return type(context).__module__.startswith("numba.cuda")
+
+
+def define(function: Callable[..., Any], typer: Callable[..., Any], lower: Lowering) -> None:
+    """Give `function` a meaning in compiled code.
+
+    `typer` takes the typing context and the argument types, and returns a signature.
+    """
+    parameters = inspect.signature(function)
+
+    class Template(templates.AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+            try:
+                bound = parameters.bind(*args, **kws).arguments
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}(): {error}") from None
+            given = [parameters.parameters[name] for name in bound]
+            found = typer(self.context, *map(types.unliteral, bound.values()))
+            return found.replace(pysig=parameters.replace(parameters=given))
+
+    templates.infer_global(function, types.Function(Template))
+    lower_builtin(function, types.VarArg(types.Any))(lower)
+
+
+def define_typed(function: Callable[..., Any], lower: Lowering) -> None:
+    """As `define`, with the one signature that the annotations give."""
+    signature = signature_of(function)
+    define(function, lambda *_: signature, lower)
+
+
+def device(function: F) -> F:
+    """Mark allocator source: it runs as it is in Python, and compiles for GPU and CPU.
+
+    Arguments are cast to the annotated types, so each function is compiled once
+    for a target however it is called.
+    """
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return call(context, builder, function, args)
+
+    define_typed(function, lower)
+    return function
+
+
+def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) -> Any:
+    """Emit a call of an annotated function, compiling it on first use."""
+    signature = signature_of(function)
+    flags = _flags(context)
+    # Numba's own subroutine cache ignores flags, and would mix code with and without
+    # debug information, which NVVM refuses to link.
+    key = (function, targets_gpu(context), flags.get_mangle_string())
+    if key not in _compiled:
+        _compiled[key] = context.compile_subroutine(
+            builder, function, signature, flags=flags, caching=False
+        )
+    context.active_code_library.add_linking_library(_compiled[key].library)
+    return context.call_internal(builder, _compiled[key].fndesc, signature, args)
+
+
+_compiled: dict[tuple[Any, ...], Any] = {}
+
+
+def _flags(context: Any) -> Any:
+    if targets_gpu(context):
+        from numba.cuda.core.targetconfig import ConfigStack
+
+        flags = ConfigStack().top().copy()
+    else:
+        flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model = "numpy"
+    flags.no_rewrites = False
+    flags.forceinline = targets_gpu(context)
+    return flags
+
+
+def signature_of(function: Callable[..., Any]) -> Any:
+    """The Numba signature that a function's annotations describe."""
+    hints = typing.get_type_hints(function, include_extras=True)
+    result = numba_type(hints.pop("return"))
+    return templates.signature(result, *map(numba_type, hints.values()))
+
+
+def numba_type(hint: Any) -> Any:
+    """The Numba type of an annotation: a scalar, a tuple or a named tuple."""
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    if typing.get_origin(hint) is tuple:
+        return types.BaseTuple.from_types([numba_type(h) for h in typing.get_args(hint)])
+    fields = typing.get_type_hints(hint, include_extras=True).values()
+    return types.BaseTuple.from_types([numba_type(h) for h in fields], hint)
+
+
+_SCALARS: dict[Any, Any] = {
+    int: types.int64,
+    I32: types.int32,
+    bool: types.boolean,
+    type(None): types.none,
+}

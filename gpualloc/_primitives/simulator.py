@@ -1,0 +1,35 @@
+"""What gpualloc needs to know of Numba's CUDA simulator, which runs each thread as a Python one."""
+
+import inspect
+import math
+import threading
+from typing import Any
+
+
+def in_simulated_kernel() -> bool:
+    return hasattr(threading.current_thread(), "blockIdx")
+
+
+def thread_number() -> int:
+    """The simulated thread's flat index in its grid."""
+    thread: Any = threading.current_thread()
+    grid, block = thread._manager._grid_dim, thread._manager._block_dim
+    x, y, z = thread.blockIdx
+    return int((x + grid[0] * (y + grid[1] * z)) * math.prod(block) + thread.thread_id)
+
+
+def require_argument(heap: object) -> None:
+    """Refuse a heap that the running kernel was not given, as the compilers do."""
+    frame, launch_arguments = inspect.currentframe(), None
+    while frame is not None:
+        if frame.f_code.co_name == "target" and "simulator" in frame.f_code.co_filename:
+            launch_arguments = tuple(frame.f_locals["args"])
+        frame = frame.f_back
+    if launch_arguments is not None and not _holds(launch_arguments, heap):
+        raise TypeError(
+            "a heap cannot be captured as a global or closure variable; pass it as an argument"
+        )
+
+
+def _holds(value: object, heap: object) -> bool:
+    return value is heap or (isinstance(value, tuple) and any(_holds(v, heap) for v in value))

@@ -1,0 +1,212 @@
+"""malloc and free on the scatter heap.
+
+Every collective names the whole of `warp`, the lanes that arrived together, so the
+warp stays converged however its lanes are grouped.
+"""
+
+from .._handle import GRANULE, Handle, Strategy
+from .._primitives.atomics import fetch_add_relaxed, load_acquire
+from .._primitives.integers import (
+    count_bits,
+    divide,
+    lowest_bit,
+    narrow,
+    scramble,
+    shift_left,
+    shift_right,
+    smaller,
+)
+from .._primitives.lanes import (
+    active_lanes,
+    ballot,
+    entropy,
+    lanes_below,
+    match_any,
+    shuffle,
+    sync_lanes,
+)
+from .._primitives.registry import I32, device
+from . import cursors, pages, runs, search, slots
+from .layout import Layout, page_address, page_at, state_address, unpack
+from .runs import NO_PAGE
+from .size_classes import class_of, slot_bytes, slots_per_page
+from .states import (
+    ONE_PIN,
+    POSITION_MASK,
+    RUN_HEAD,
+    RUN_TAIL,
+    class_in,
+    count_in,
+    holds_slots,
+    position_in,
+)
+
+
+@device
+def malloc(handle: Handle, nbytes: int, alignment: I32) -> int:
+    h = unpack(handle)
+    if (nbytes < 0) | (nbytes > h.page_count << h.page_shift):
+        return 0
+    if nbytes <= shift_left(1, h.page_shift - 1) and alignment <= shift_left(1, h.page_shift - 1):
+        rounded = (nbytes - (nbytes > 0) | alignment - 1) + 1
+        return _malloc_slot(h, class_of(rounded), alignment == GRANULE)
+    head = runs.allocate(h, pages_for(h, nbytes))
+    return 0 if head == NO_PAGE else page_address(h, head)
+
+
+@device
+def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
+    # The lanes that want one class take consecutive tickets with one atomic.
+    warp = active_lanes()
+    column = scramble(shuffle(warp, entropy(), lowest_bit(warp)))
+    column = shift_right(column, 16 - h.column_shift)
+    group = match_any(warp, size_class)
+    rank = count_bits(group & lanes_below())
+    ticket = narrow(0)
+    if rank == 0:
+        ticket = cursors.take_tickets(h, column, size_class, count_bits(group))
+    ticket = narrow(shuffle(warp, ticket, lowest_bit(group)) + rank)
+
+    # Those whose tickets point at one page are a party, and its leader reserves for all.
+    capacity = slots_per_page(h, size_class)
+    depth = smaller(divide(ticket, capacity), shift_left(1, h.depth_shift))
+    party = narrow(group & match_any(warp, depth))
+    seat = count_bits(party & lanes_below())
+    page = page_at(h, column, depth)
+    granted = position = narrow(0)
+    if (seat == 0) & (page < h.page_count):
+        granted, state = pages.enter(h, page, size_class, capacity, count_bits(party))
+        position = position_in(state)
+        if narrow(ticket + granted) == narrow((depth + 1) * capacity):
+            _stay_if_room(h, page, size_class, state, granted)
+    sync_lanes(warp)  # passes the leader's acquire on to its party
+    position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
+    waiting = seat >= shuffle(warp, granted, lowest_bit(party))
+
+    if ballot(warp, waiting) != 0:
+        found = _search_together(h, warp, party, waiting, column, size_class, ticket, borrow)
+        if waiting:
+            page, size_class, position = found
+    if page == NO_PAGE:
+        return 0
+    return page_address(h, page) + slots.claim(h, page, slot_bytes(size_class), position)
+
+
+@device
+def _stay_if_room(h: Layout, page: I32, size_class: I32, state: int, granted: I32) -> None:
+    """A page's tickets have run out: keep the cursor on it if frees have left room."""
+    count = narrow(count_in(state) + granted)
+    has_seen_frees = position_in(state) != count_in(state) & POSITION_MASK
+    if has_seen_frees and count < slots_per_page(h, size_class):
+        cursors.rewind(h, page, size_class, count)
+
+
+@device
+def _search_together(
+    h: Layout,
+    warp: I32,
+    party: I32,
+    waiting: bool,
+    column: I32,
+    size_class: I32,
+    ticket: I32,
+    borrow: bool,
+) -> tuple[I32, I32, I32]:
+    """A reservation for each waiting lane: its page, or NO_PAGE; the class; the position.
+
+    Parties are halved each round, so that scattered holes are searched for in parallel.
+    """
+    result = narrow(NO_PAGE), size_class, narrow(0)
+    pending = ballot(warp, waiting)
+    while pending != 0:
+        party = narrow(party & pending)
+        seat = count_bits(party & lanes_below())
+        granted, page, page_class, position = narrow(0), narrow(0), size_class, narrow(0)
+        if waiting & (seat == 0):
+            granted, page, page_class, position = search.reserve(
+                h, column, size_class, ticket, count_bits(party), borrow
+            )
+        sync_lanes(warp)  # passes the leader's acquire on to its party
+        leader = lowest_bit(party if waiting else warp)
+        granted = shuffle(warp, granted, leader)
+        page = shuffle(warp, page, leader)
+        page_class = shuffle(warp, page_class, leader)
+        position = narrow(shuffle(warp, position, leader) + seat)
+        if waiting & (seat < granted):
+            result = page, page_class, position
+        waiting = waiting & (granted != 0) & (seat >= granted)
+        pending = ballot(warp, waiting)
+        party = narrow(party & match_any(warp, narrow(2 * seat - granted) < count_bits(party)))
+    return result
+
+
+@device
+def free(handle: Handle, address: int) -> bool:
+    h = unpack(handle)
+    page, offset = _page_and_offset(h, address)
+    if page == NO_PAGE:
+        return False
+    warp = active_lanes()
+    party = match_any(warp, page)
+    leads = narrow(party & lanes_below()) == 0
+
+    # Without the pin, a doubled free could read the class, stall while the page
+    # changed hands, and then clear the bit of another class's live block.
+    size_class = narrow(0)
+    if leads:
+        size_class = class_in(fetch_add_relaxed(state_address(h, page), ONE_PIN))
+    sync_lanes(warp)  # the pin comes before the party's releases
+    size_class = shuffle(warp, size_class, lowest_bit(party))
+
+    freed_slot = freed_run = False
+    if size_class == RUN_HEAD:
+        freed_run = offset == 0 and runs.free(h, page)
+    elif size_class != RUN_TAIL:
+        freed_slot = slots.release(h, page, slot_bytes(size_class), offset)
+    sync_lanes(warp)  # the party's releases come before the leader's
+    freed_slots = count_bits(party & ballot(warp, freed_slot))
+    if leads:
+        pages.leave(h, page, ONE_PIN + freed_slots)
+    return freed_slot | freed_run
+
+
+@device
+def block_size(handle: Handle, address: int) -> int:
+    h = unpack(handle)
+    page, offset = _page_and_offset(h, address)
+    if page == NO_PAGE:
+        return 0
+    state = load_acquire(state_address(h, page))
+    if holds_slots(state):
+        size = slot_bytes(class_in(state))
+        return size if slots.is_live(h, page, size, offset) else 0
+    return runs.length_of(h, page) << h.page_shift if offset == 0 else 0
+
+
+@device
+def resize(handle: Handle, address: int, nbytes: int) -> bool:
+    h = unpack(handle)
+    usable = block_size(handle, address)
+    if (nbytes < 0) | (nbytes > usable):
+        return False
+    if usable > shift_left(1, h.page_shift):
+        runs.shrink(h, _page_and_offset(h, address)[0], pages_for(h, nbytes))
+    return True
+
+
+@device
+def pages_for(h: Layout, nbytes: int) -> I32:
+    """The length of a run that holds `nbytes`."""
+    return (nbytes - (nbytes > 0) >> h.page_shift) + 1
+
+
+@device
+def _page_and_offset(h: Layout, address: int) -> tuple[I32, I32]:
+    """Where an address lies. The page is NO_PAGE outside the heap."""
+    distance = address - h.origin
+    inside = (address >= h.origin) & (distance < h.page_count << h.page_shift)
+    page = narrow(distance >> h.page_shift) if inside else narrow(NO_PAGE)
+    return page, distance & (shift_left(1, h.page_shift) - 1)
+
+
+SCATTER = Strategy(malloc, free, block_size, resize)

@@ -1,0 +1,126 @@
+"""`verify()`: checking each kind of bookkeeping against another, on a heap at rest."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import HeapCorruptionError
+from .._memory import Access
+from . import hints, slots
+from .layout import BITS_SHIFT, REGION_PAGES, SUMMARY_LISTS, Layout, bits_address
+from .planning import pages_by_hint
+from .states import RUN_HEAD, RUN_TAIL
+from .survey import Pages
+
+_BYTES_AT_ONCE = 32 << 20
+
+
+def verify(h: Layout, memory: Access) -> None:
+    pages = Pages(h, memory)
+    _verify_states(pages)
+    _verify_runs(pages)
+    _verify_slot_bits(pages, memory)
+    words = memory.read(h.hints, h.cursors - h.hints).view(np.int64)
+    _verify_hints(pages, words)
+    _verify_summaries(h, words)
+
+
+def _refuse(wrong: NDArray[np.bool_], describe: Callable[[int], str]) -> None:
+    if wrong.any():
+        raise HeapCorruptionError(describe(int(wrong.argmax())))
+
+
+def _verify_states(p: Pages) -> None:
+    _refuse(p.pins != 0, lambda i: f"page {i} is pinned by {p.pins[i]} frees that never finished")
+    _refuse(
+        (p.size_class > p.h.last_class) & (p.size_class != RUN_HEAD),
+        lambda i: f"page {i} has the unknown size class {p.size_class[i]}",
+    )
+    limit = np.maximum(p.slot_capacity, 1)
+    _refuse(p.count > limit, lambda i: f"page {i} counts {p.count[i]} blocks but holds {limit[i]}")
+
+
+def _verify_runs(p: Pages) -> None:
+    is_head = ~p.is_free & (p.size_class == RUN_HEAD)
+    ends = np.arange(p.h.page_count) + p.run_length
+    _refuse(
+        (is_head != (p.run_length != 0)) | (p.run_length < 0) | (p.run_length > p.h.page_count),
+        lambda i: f"page {i} has run length {p.run_length[i]}, which its state contradicts",
+    )
+    _refuse(ends > p.h.page_count, lambda i: f"the run at page {i} passes the end of the heap")
+    reach_of_earlier_runs = np.maximum.accumulate(np.concatenate(([0], ends[:-1])))
+    is_covered = reach_of_earlier_runs > np.arange(p.h.page_count)
+    _refuse(
+        is_covered != (~p.is_free & (p.size_class == RUN_TAIL)),
+        lambda i: f"page {i} lies {'in' if is_covered[i] else 'outside'} a run, against its state",
+    )
+
+
+def _verify_slot_bits(p: Pages, memory: Access) -> None:
+    h = p.h
+    page_bytes = p.page_size >> BITS_SHIFT
+    step = max(_BYTES_AT_ONCE // page_bytes, 1)
+    counted = np.zeros(h.page_count, np.int64)
+    has_stray_bits = np.zeros(h.page_count, bool)
+    for first in range(0, h.page_count, step):
+        sizes = p.slot_size[first : first + step]
+        words = memory.read(bits_address(h, first, 0), sizes.size * page_bytes).view("<u4")
+        words = words.reshape(sizes.size, -1)
+        counted[first : first + step] = np.bitwise_count(words).sum(axis=1)
+        for size in np.unique(sizes[sizes > 0]).tolist():
+            rows = np.flatnonzero(sizes == size)
+            has_stray_bits[first + rows] = (words[rows] & ~slot_masks(h, size)).any(axis=1)
+    _refuse(has_stray_bits, lambda i: f"page {i} has a slot bit set that stands for no slot")
+    expected = np.where(p.slot_size > 0, p.count, 0)
+    _refuse(
+        counted != expected,
+        lambda i: f"page {i} counts {expected[i]} live slots, but {counted[i]} slot bits are set",
+    )
+
+
+def slot_masks(h: Layout, size: int) -> NDArray[np.uint32]:
+    """For each word of a page of `size`-byte slots, the bits that stand for a slot."""
+    slot, shift = np.arange((1 << h.page_shift) // size), slots.words_shift(h, size)
+    masks = np.bincount(
+        slot % (1 << shift), 1 << (slot >> shift), minlength=1 << h.page_shift - BITS_SHIFT - 2
+    )
+    return masks.astype(np.uint32)
+
+
+def _verify_hints(p: Pages, words: NDArray[np.int64]) -> None:
+    h = p.h
+    lists = words.reshape(SUMMARY_LISTS + 1 + h.last_class, -1)[SUMMARY_LISTS:]
+    page_of_bit = pages_by_hint(h)
+    anywhere = np.bitwise_or.reduce(lists, axis=0).astype("<u4")
+    _refuse(
+        np.unpackbits(anywhere.view(np.uint8), bitorder="little").astype(bool)
+        & (page_of_bit >= h.page_count),
+        lambda i: f"a hint is set for page {page_of_bit[i]}, beyond the end of the heap",
+    )
+    word, bit = np.divmod(np.argsort(page_of_bit)[: h.page_count], REGION_PAGES)
+    in_free = (lists[hints.FREE, word] >> bit) & 1 == 1
+    in_room = (lists[np.where(p.room > 0, p.size_class, 0), word] >> bit) & 1 == 1
+    _refuse(p.is_free & ~in_free, lambda i: f"page {i} is free, but its FREE hint is clear")
+    _refuse(
+        (p.room > 0) & ~in_room & ~in_free,
+        lambda i: f"page {i} has room, but its ROOM hint is clear",
+    )
+
+
+def _verify_summaries(h: Layout, words: NDArray[np.int64]) -> None:
+    _refuse(words[:1] & hints.KNOWN == 0, lambda i: "the root of the hints is not marked as such")
+    child = np.flatnonzero(words[1:] & (hints.BITS | hints.KNOWN)) + 1
+    parent, bit = np.divmod(child, REGION_PAGES)
+    _refuse(
+        (words[parent] >> bit) & 1 == 0,
+        lambda i: f"hint word {child[i]} is in use, but its summary bit is clear",
+    )
+    summarised = np.unpackbits(
+        words[: SUMMARY_LISTS << h.list_shift - 5].astype("<u4").view(np.uint8), bitorder="little"
+    )
+    _refuse(
+        summarised[words.size :] != 0,
+        lambda i: f"a summary bit is set for hint word {words.size + i}, which does not exist",
+    )
+    _refuse(summarised[:1] != 0, lambda i: "the root of the hints summarises itself")

@@ -1,0 +1,115 @@
+"""Bitfields that say where to look, under a tree of summaries.
+
+Hints err toward "available": a set bit may be stale, and the page's state decides.
+
+The tree is implicit. Bit i lives in word i // 32, and word w is summarised by bit w,
+so word 0 is the root. A word is:
+
+    | version (31) | KNOWN (1) | bits (32) |
+
+KNOWN says that every summary above the word is set, so a setter that finds it can stop.
+That keeps the upper words cold, and a setter that stalls halfway up hides nobody
+else's page, because later setters find no KNOWN and climb past it.
+"""
+
+from .._primitives.atomics import (
+    cas_acq_rel,
+    fetch_add_release,
+    fetch_and_acq_rel,
+    fetch_or_acq_rel,
+    load_acquire,
+)
+from .._primitives.integers import (
+    divide,
+    highest_bit,
+    lowest_bit,
+    narrow,
+    shift_left,
+    shift_right,
+    smaller,
+)
+from .._primitives.registry import I32, device
+from .layout import IN_REGION, REGION_PAGES, REGION_SHIFT, Layout
+
+FREE = 0
+"""The list of free pages. List c, for a size class c, is that class's ROOM."""
+
+BITS = (1 << REGION_PAGES) - 1
+KNOWN = 1 << REGION_PAGES
+_VERSION = KNOWN << 1
+
+
+@device
+def word_address(h: Layout, word: I32) -> int:
+    return h.hints + narrow(8 * word)
+
+
+@device
+def set_bits(h: Layout, word: I32, bits: I32) -> None:
+    """Set bits of a word, and the summaries above it."""
+    # Release: whoever sees or clears these bits also sees the state change behind them.
+    seen = fetch_or_acq_rel(word_address(h, word), bits & BITS) | (bits & BITS)
+    while seen & KNOWN == 0:
+        parent, bit = shift_right(word, REGION_SHIFT), 1 << (word & IN_REGION)
+        # The new version fails any `_prune` that found `word` empty before now.
+        fetch_add_release(word_address(h, parent), _VERSION)
+        above = fetch_or_acq_rel(word_address(h, parent), bit) | bit
+        if above & KNOWN != 0:
+            cas_acq_rel(word_address(h, word), seen, seen | KNOWN)
+        word, seen = parent, above
+
+
+@device
+def clear_bits(h: Layout, word: I32, bits: I32) -> None:
+    """Clear bits of pages that the caller holds, or will look at again."""
+    # Acquire: the caller's second look sees the state behind any bit that this wiped.
+    fetch_and_acq_rel(word_address(h, word), ~(bits & BITS))
+
+
+@device
+def next_bit(bits: I32, start: I32) -> I32:
+    """The first set bit at or after `start`, going round. `bits` is not 0."""
+    later = narrow(bits & shift_left(-1, start & IN_REGION))
+    return lowest_bit(later if later != 0 else bits)
+
+
+@device
+def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
+    """A word with set bits among bits `start` to `stop`, and those bits; or (0, 0).
+
+    It is the lowest such word, or one about `skip` words past it. The range is whole
+    words, and is either a power of two aligned to its length or ends with the last list.
+    """
+    while start < stop:
+        # Enter the tree at the highest word whose bits do not reach below `start`.
+        height = smaller(lowest_bit(start), highest_bit(stop - start - 1))
+        height = narrow(divide(height, REGION_SHIFT) * REGION_SHIFT)
+        first = shift_right(start, height)
+        count = smaller(shift_right(stop - start - 1, height) + 1, 32 - (first & IN_REGION))
+        in_range = shift_left(shift_right(-1, 32 - count), first & IN_REGION)
+        word = shift_right(first, REGION_SHIFT)
+        bits = narrow(load_acquire(word_address(h, word)) & BITS & in_range)
+        if bits == 0:
+            start = narrow(start + shift_left(count, height))
+            continue
+        while height > 0 and bits != 0:
+            height = narrow(height - REGION_SHIFT)
+            chosen = next_bit(bits, lowest_bit(bits) + shift_right(skip, height))
+            word = narrow(word * REGION_PAGES + chosen)
+            bits = narrow(load_acquire(word_address(h, word)) & BITS)
+        if bits != 0:
+            return word, bits
+        _prune(h, word)
+    return narrow(0), narrow(0)
+
+
+@device
+def _prune(h: Layout, word: I32) -> None:
+    """Clear the summary bit of an empty word, unless anyone sets a bit in it meanwhile."""
+    parent = word_address(h, shift_right(word, REGION_SHIFT))
+    above = load_acquire(parent)
+    seen = load_acquire(word_address(h, word))
+    # Taking KNOWN away makes later setters climb; the version stops earlier ones restoring it.
+    unknown = (seen & ~KNOWN) + _VERSION
+    if seen & BITS == 0 and cas_acq_rel(word_address(h, word), seen, unknown) == seen:
+        cas_acq_rel(parent, above, above & ~(1 << (word & IN_REGION)))

@@ -1,0 +1,85 @@
+"""Choosing a heap's geometry, and writing the bookkeeping of an empty one."""
+
+import bisect
+
+import numpy as np
+
+from .._memory import Access
+from .._sizes import format_size
+from . import hints
+from .layout import (
+    MAX_PAGE_SHIFT,
+    MAX_PAGES,
+    MIN_PAGE_SHIFT,
+    REGION_PAGES,
+    REGION_SHIFT,
+    SUMMARY_LISTS,
+    Layout,
+    footprint,
+    pack,
+)
+from .size_classes import class_of
+
+_LARGEST_DEFAULT_PAGE_SHIFT = 18
+"""A warp's 32 requests of 8 KiB fit in one page of this size, and so in one reservation."""
+_PAGES_PER_COLUMN = 512
+"""Each class in use keeps a page open in each column, so columns must not be too many."""
+_MAX_COLUMN_SHIFT = 7
+
+
+def plan(size: int, page_size: int | None, concurrent: bool) -> int:
+    """The geometry with the most pages that fits in `size` bytes."""
+    page_shift = _default_page_shift(size) if page_size is None else _shift_of(page_size)
+    if size >> page_shift > MAX_PAGES:
+        raise ValueError(
+            f"page_size {format_size(1 << page_shift)} is too small for a heap of "
+            f"{format_size(size)}: a heap has at most {MAX_PAGES:,} pages"
+        )
+    columns = (size >> page_shift) // _PAGES_PER_COLUMN if concurrent else 1
+    column_shift = min(max(columns.bit_length() - 1, 0), _MAX_COLUMN_SHIFT)
+
+    def geometry(page_count: int) -> int:
+        return pack(page_count, page_shift, column_shift, class_of(1 << page_shift - 1))
+
+    counts = range(1, (size >> page_shift) + 1)
+    page_count = bisect.bisect_right(counts, size, key=lambda n: footprint(geometry(n)))
+    if page_count == 0:
+        raise ValueError(
+            f"page_size {format_size(1 << page_shift)} is too large: not one page and its "
+            f"bookkeeping fit in a heap of {format_size(size)}"
+        )
+    return geometry(page_count)
+
+
+def _default_page_shift(size: int) -> int:
+    """Four times the square root of the size, so that pages grow in size and number alike."""
+    return min((size.bit_length() - 1) // 2 + 2, _LARGEST_DEFAULT_PAGE_SHIFT)
+
+
+def _shift_of(page_size: int) -> int:
+    shift = page_size.bit_length() - 1
+    if not MIN_PAGE_SHIFT <= shift <= MAX_PAGE_SHIFT or page_size != 1 << shift:
+        raise ValueError(f"page_size must be a power of two from 4 KiB to 4 MiB, not {page_size}")
+    return shift
+
+
+def pages_by_hint(h: Layout) -> np.ndarray:
+    """The page that each bit of a hint list stands for. Some lie beyond the last page."""
+    pages = np.arange(1 << h.list_shift).reshape(-1, 1 << h.column_shift, REGION_PAGES)
+    return pages.transpose(1, 0, 2).ravel()
+
+
+def clear(h: Layout, memory: Access) -> None:
+    """Make every page free."""
+    memory.zero(h.hints, h.origin - h.hints)
+    first_bit = SUMMARY_LISTS + hints.FREE << h.list_shift
+    is_set = pages_by_hint(h) < h.page_count
+    while True:  # one level of the tree at a time, up to the root
+        first_word, skipped = divmod(first_bit, REGION_PAGES)
+        padded = np.pad(is_set, (skipped, -(skipped + is_set.size) % REGION_PAGES))
+        words = np.packbits(padded, bitorder="little").view("<u4").astype(np.int64)
+        is_set = words != 0
+        memory.write(hints.word_address(h, first_word), words | hints.KNOWN * is_set)
+        if first_word == 0:
+            return
+        first_bit >>= REGION_SHIFT

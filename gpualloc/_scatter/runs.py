@@ -1,0 +1,198 @@
+"""Blocks larger than half a page: runs of whole pages, placed from the top of the heap.
+
+A run owns each of its pages through the state word. Its length stands beside the
+head's state, and is nonzero exactly while the run is live.
+
+Runs of n pages first try *tiles*, a fixed grid of n pages counted from the top.
+Equal requests then contend only for a tile's head, and never block each other halfway.
+"""
+
+from .._primitives.atomics import (
+    cas_acq_rel,
+    cas_acquire,
+    exchange_acq_rel,
+    fetch_add32_relaxed,
+    fetch_add_relaxed,
+    fetch_min32_relaxed,
+    load_acquire,
+    load_relaxed,
+    store32_relaxed,
+    store_release,
+)
+from .._primitives.integers import (
+    divide,
+    highest_bit,
+    narrow,
+    scramble,
+    shift_left,
+    shift_right,
+    smaller,
+)
+from .._primitives.lanes import fence_acq_rel
+from .._primitives.registry import I32, device
+from .hints import BITS, FREE, clear_bits, find_word, set_bits, word_address
+from .layout import (
+    IN_REGION,
+    REGION_PAGES,
+    REGION_SHIFT,
+    RUN_LENGTH_OFFSET,
+    SUMMARY_LISTS,
+    Layout,
+    cursor_address,
+    hint_of,
+    state_address,
+)
+from .states import CLASS_SHIFT, IN_USE, RUN_HEAD, RUN_TAIL, class_in
+
+_HEAD_STATE = RUN_HEAD << CLASS_SHIFT | 1
+_TAIL_STATE = RUN_TAIL << CLASS_SHIFT | 1
+
+# The sweeps down the heap that a request makes. The first starts at its ticket. Up to
+# _EVERY_TILE, a lost race is followed by a hashed jump, so that a crowd disperses.
+_EVERY_TILE, _FIRST_FIT = 4, 5
+NO_PAGE = -1
+
+
+@device
+def allocate(h: Layout, length: I32) -> I32:
+    """The head of a new run of `length` pages, or NO_PAGE."""
+    free_list = shift_left(SUMMARY_LISTS + FREE, h.list_shift)
+    if find_word(h, free_list, free_list + shift_left(1, h.list_shift), 0)[1] == 0:
+        return NO_PAGE
+    cursor = cursor_address(h, 0, RUN_TAIL)  # it counts pages from the top
+    ticket = smaller(fetch_add32_relaxed(cursor, length), h.page_count)
+    end, sweep, misses = narrow(h.page_count - ticket), narrow(0), narrow(0)
+    while sweep <= _FIRST_FIT:
+        head = _find_free_span(h, end, length, length if sweep < _FIRST_FIT else 1)
+        if head < 0:
+            saw_every_tile = 0 < sweep < _EVERY_TILE and misses == 0
+            sweep = narrow(_FIRST_FIT if saw_every_tile else sweep + 1)
+            end, misses = h.page_count, narrow(0)
+            continue
+        end = _first_obstacle(h, head, length) if sweep == _FIRST_FIT else narrow(head + length)
+        if end == head + length:
+            end = _claim(h, head, length)
+        if end == head + length:
+            if end != h.page_count - ticket:
+                store32_relaxed(cursor, h.page_count - head)
+            return head
+        misses = narrow(misses + 1)
+        if sweep < _EVERY_TILE:
+            jump = scramble(ticket + misses) & (shift_left(1, smaller(misses, 16)) - 1)
+            end = narrow(end - smaller(jump, divide(end, length)) * length)
+    store32_relaxed(cursor, 0)
+    return NO_PAGE
+
+
+@device
+def length_of(h: Layout, page: I32) -> I32:
+    """The pages of the live run that starts at `page`, else 0."""
+    return load_acquire(state_address(h, page) + RUN_LENGTH_OFFSET)
+
+
+@device
+def free(h: Layout, head: I32) -> bool:
+    """Free the run that starts at `head`, if one does. Of several callers, one wins."""
+    length = narrow(exchange_acq_rel(state_address(h, head) + RUN_LENGTH_OFFSET, 0))
+    if length != 0:
+        _give_back(h, head, head + length, _HEAD_STATE)
+        fetch_min32_relaxed(cursor_address(h, 0, RUN_TAIL), h.page_count - head - length)
+    return length != 0
+
+
+@device
+def shrink(h: Layout, head: I32, length: I32) -> None:
+    """Give back the pages of a live run beyond the first `length`."""
+    address = state_address(h, head) + RUN_LENGTH_OFFSET
+    old = load_relaxed(address)
+    if length < old and cas_acq_rel(address, old, length) == old:
+        _give_back(h, head + length, head + old, _TAIL_STATE)
+
+
+@device
+def _claim(h: Layout, head: I32, length: I32) -> I32:
+    """Take the pages in rising order. Returns the end, or the page that stopped it.
+
+    In this order the highest of any overlapping claims always gets through.
+    """
+    page, expected = head, 0
+    while page < head + length:
+        # Acquire: the page's last user has finished with its bytes.
+        owned = _HEAD_STATE if page == head else _TAIL_STATE
+        seen = cas_acquire(state_address(h, page), expected, owned)
+        if seen == expected:
+            page, expected = narrow(page + 1), 0
+        elif seen & IN_USE == 0:
+            expected = seen
+        else:
+            if page > head:
+                _give_back(h, head, page, _HEAD_STATE)
+            return page
+    first = head
+    while first < page:
+        word, bits = _free_hints(h, first, page)
+        clear_bits(h, word, bits)
+        first = narrow((first | IN_REGION) + 1)
+    store_release(state_address(h, head) + RUN_LENGTH_OFFSET, length)
+    return page
+
+
+@device
+def _give_back(h: Layout, first: I32, end: I32, first_state: int) -> None:
+    """Leave pages `first` to `end`, the first one last, and mark them free."""
+    # One fence releases the block's bytes to whoever takes any of these pages.
+    fence_acq_rel()
+    page = narrow(end - 1)
+    while page >= first:
+        # An add, never a store: a late reservation or a pin may be passing through.
+        fetch_add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)
+        page = narrow(page - 1)
+    while first < end:
+        word, bits = _free_hints(h, first, end)
+        set_bits(h, word, bits)
+        first = narrow((first | IN_REGION) + 1)
+
+
+@device
+def _free_hints(h: Layout, first: I32, end: I32) -> tuple[I32, I32]:
+    """The FREE word of page `first`, and its bits for the pages from there to `end`."""
+    count = smaller(end - first, REGION_PAGES - (first & IN_REGION))
+    bits = shift_left(shift_right(-1, REGION_PAGES - count), first & IN_REGION)
+    return shift_right(hint_of(h, FREE, first), REGION_SHIFT), bits
+
+
+@device
+def _find_free_span(h: Layout, end: I32, length: I32, step: I32) -> I32:
+    """The highest head, ending by `end` and a whole number of steps from the top, whose
+    `length` pages are all hinted free; or NO_PAGE."""
+    page = end  # every page from here to `end` is hinted free
+    while True:
+        end = narrow(h.page_count - divide(h.page_count - end + step - 1, step) * step)
+        head = narrow(end - length)
+        if head < 0:
+            return NO_PAGE
+        page = page if page < end else end
+        if page <= head:
+            return head
+        region = narrow((page - 1) & ~IN_REGION)
+        word, unseen = _free_hints(h, region, page)
+        free_bits = narrow(load_acquire(word_address(h, word)) & BITS & unseen)
+        page = region
+        taken = narrow(unseen & ~free_bits)
+        if taken != 0 and region + highest_bit(taken) >= head:
+            below = narrow(free_bits & (shift_left(1, highest_bit(taken)) - 1))
+            page = end = narrow(region + highest_bit(below) + 1) if below != 0 else region
+
+
+@device
+def _first_obstacle(h: Layout, head: I32, length: I32) -> I32:
+    """The first page of a span off the grid that is not for the taking, or the span's end."""
+    tile = narrow(h.page_count - divide(h.page_count - head + length - 1, length) * length)
+    if tile >= 0:
+        state = load_acquire(state_address(h, tile))
+        if class_in(state) == RUN_HEAD and length_of(h, tile) == 0:
+            return head  # the tile's owner is on its way here
+    page = head
+    while page < head + length and load_relaxed(state_address(h, page)) & IN_USE == 0:
+        page = narrow(page + 1)
+    return page

@@ -1,0 +1,35 @@
+"""Slot sizes: steps of 16 bytes up to 512, then sixteen to a doubling, up to half a page.
+
+Classes are numbered from 1. Above 256 bytes a request wastes under 6% of its slot.
+A class's size is a multiple of every power of two that divides a request in it,
+which is what makes aligned blocks true slot starts.
+"""
+
+from .._handle import GRANULE
+from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right
+from .._primitives.registry import I32, device
+from .layout import Layout
+
+_STEPS_SHIFT = 4
+_STEPS = 1 << _STEPS_SHIFT
+
+
+@device
+def class_of(nbytes: I32) -> I32:
+    """The smallest class that holds `nbytes`, which is at least 1."""
+    last_granule = divide(nbytes - 1, GRANULE)
+    doublings = highest_bit(last_granule | _STEPS) - _STEPS_SHIFT
+    return doublings * _STEPS + shift_right(last_granule, doublings) + 1
+
+
+@device
+def slot_bytes(size_class: I32) -> I32:
+    doublings = narrow(divide(size_class - 1, _STEPS) - 1)
+    if doublings < 0:
+        doublings = narrow(0)
+    return shift_left((size_class - doublings * _STEPS) * GRANULE, doublings)
+
+
+@device
+def slots_per_page(h: Layout, size_class: I32) -> I32:
+    return divide(shift_left(1, h.page_shift), slot_bytes(size_class))

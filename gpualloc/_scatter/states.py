@@ -1,0 +1,59 @@
+"""A page's state word, the one source of truth about who may use the page.
+
+    | position (17) | pins (19) | class (8) | count (20) |
+
+count     slots live or reserved; 1 on each page of a run
+class     a size class, RUN_HEAD or RUN_TAIL. It changes only while the page is empty
+pins      frees in progress, which keep the class from changing under them
+position  slots issued since the page was opened: a guess at the next clear slot bit
+
+A page is empty, and free to anyone, when count and pins are both 0. The fields leave
+room for every resident thread of a GPU to overshoot or pin one page at once.
+"""
+
+from .._primitives.integers import narrow, shift_left
+from .._primitives.registry import I32, device
+from .layout import Layout
+from .size_classes import slot_bytes
+
+CLASS_SHIFT, PINS_SHIFT, POSITION_SHIFT = 20, 28, 47
+COUNT_MASK = (1 << CLASS_SHIFT) - 1
+CLASS_MASK = (1 << (PINS_SHIFT - CLASS_SHIFT)) - 1
+PINS_MASK = (1 << (POSITION_SHIFT - PINS_SHIFT)) - 1
+POSITION_MASK = (1 << (64 - POSITION_SHIFT)) - 1
+
+IN_USE = COUNT_MASK | PINS_MASK << PINS_SHIFT
+"""The bits that are all 0 in an empty page."""
+ONE_PIN = 1 << PINS_SHIFT
+ONE_RESERVATION = 1 | 1 << POSITION_SHIFT
+
+RUN_TAIL, RUN_HEAD = 0, CLASS_MASK
+
+
+@device
+def count_in(state: int) -> I32:
+    return state & COUNT_MASK
+
+
+@device
+def class_in(state: int) -> I32:
+    return (state >> CLASS_SHIFT) & CLASS_MASK
+
+
+@device
+def position_in(state: int) -> I32:
+    return (state >> POSITION_SHIFT) & POSITION_MASK
+
+
+@device
+def holds_slots(state: int) -> bool:
+    size_class = class_in(state)
+    return (size_class != RUN_TAIL) & (size_class != RUN_HEAD)
+
+
+@device
+def has_room(h: Layout, state: int) -> bool:
+    """Whether the page's own class could place another slot in it."""
+    if not holds_slots(state):
+        return False
+    return narrow(count_in(state) + 1) * slot_bytes(class_in(state)) <= shift_left(1, h.page_shift)

@@ -1,0 +1,102 @@
+"""Reading a scatter heap from the host: occupancy, capacity, and which block holds an address."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._memory import Access
+from .._occupancy import SizeClassUse
+from . import slots, states
+from .allocator import pages_for
+from .layout import RUN_LENGTH_OFFSET, STATE_BYTES, Layout, page_address, state_address
+from .size_classes import class_of, slot_bytes
+
+Ints = NDArray[np.int64]
+
+
+class Pages:
+    """A copy of the states of pages `first` to `end`, as one array a field."""
+
+    def __init__(self, h: Layout, memory: Access, first: int = 0, end: int | None = None) -> None:
+        count = (h.page_count if end is None else end) - first
+        records = memory.read(state_address(h, first), count * STATE_BYTES)
+        words = records.view(np.int64).reshape(count, -1)
+        state = words[:, 0]
+        self.h, self.page_size = h, 1 << h.page_shift
+        self.run_length: Ints = words[:, RUN_LENGTH_OFFSET // 8]
+        self.count: Ints = state & states.COUNT_MASK
+        self.size_class: Ints = (state >> states.CLASS_SHIFT) & states.CLASS_MASK
+        self.pins: Ints = (state >> states.PINS_SHIFT) & states.PINS_MASK
+        self.is_free = state & states.IN_USE == 0
+
+    @cached_property
+    def slot_size(self) -> Ints:
+        """Of each slot page in use, else 0."""
+        sizes = np.zeros(states.CLASS_MASK + 1, np.int64)
+        sizes[1 : self.h.last_class + 1] = [slot_bytes(c + 1) for c in range(self.h.last_class)]
+        return np.where(self.is_free, 0, sizes[self.size_class])
+
+    @cached_property
+    def slot_capacity(self) -> Ints:
+        return np.where(self.slot_size > 0, self.page_size // np.maximum(self.slot_size, 1), 0)
+
+    @cached_property
+    def room(self) -> Ints:
+        return np.maximum(self.slot_capacity - self.count, 0)
+
+    def rows(self) -> tuple[SizeClassUse, ...]:
+        live_slots = np.minimum(self.count, self.slot_capacity)
+        blocks = np.bincount(self.size_class, live_slots).astype(np.int64)
+        pages = np.bincount(self.size_class, live_slots > 0).astype(np.int64)
+        found = [
+            (slot_bytes(c), int(blocks[c]), int(pages[c])) for c in np.flatnonzero(blocks).tolist()
+        ]
+        lengths, runs = np.unique(self.run_length[self.run_length > 0], return_counts=True)
+        for length, count in zip(lengths.tolist(), runs.tolist(), strict=True):
+            found.append((length * self.page_size, count, length * count))
+        return tuple(
+            SizeClassUse(size, count, size * count, held * self.page_size)
+            for size, count, held in found
+        )
+
+    def free_bytes(self) -> int:
+        return int(self.is_free.sum()) * self.page_size + int(self.room @ self.slot_size)
+
+    def largest_free_block(self) -> int:
+        edges = np.flatnonzero(np.concatenate(([True], ~self.is_free, [True])))
+        longest_span = int(np.diff(edges).max()) - 1
+        return longest_span * self.page_size or int(self.slot_size[self.room > 0].max(initial=0))
+
+    def capacity(self, nbytes: int) -> int:
+        if nbytes <= self.page_size // 2:
+            size = slot_bytes(class_of(max(nbytes, 1)))
+            in_open_pages = int(self.room[self.slot_size >= size].sum())
+            return in_open_pages + int(self.is_free.sum()) * (self.page_size // size)
+        if nbytes > self.largest_free_block():
+            return 0
+        length = pages_for(self.h, nbytes)
+        tiles = self.is_free[self.h.page_count % length :].reshape(-1, length)
+        return max(int(tiles.all(axis=1).sum()), 1)
+
+
+def block_around(h: Layout, memory: Access, address: int) -> range:
+    """The addresses of the live block that holds `address`; empty if there is none."""
+    page, offset = divmod(address - h.origin, 1 << h.page_shift)
+    if not 0 <= page < h.page_count:
+        return range(0)
+    own = Pages(h, memory, page, page + 1)
+    if own.is_free[0]:
+        return range(0)
+    if size := int(own.slot_size[0]):
+        offset -= offset % size
+        word, mask = slots.locate(h, page, size, offset)
+        start = page_address(h, page) + offset
+        return range(start, start + size if int(memory.read(word, 4).view("<u4")[0]) & mask else 0)
+    first = page if own.run_length[0] else 0
+    lengths = Pages(h, memory, first, page + 1).run_length
+    for head in np.flatnonzero(lengths)[-1:].tolist():
+        end = first + head + int(lengths[head])
+        if page < end:
+            return range(page_address(h, first + head), page_address(h, end))
+    return range(0)

@@ -64,7 +64,9 @@ def ageing(settings):
         figures = {f"{name}, new": _measure_on(h, STANDARD[name], settings) for name in names}
         for _ in range(1000 // settings.divisor):
             kernels.churn(heap_malloc, heap_free, backend, stamped=False)(n, h, *scratch)
-        return figures | {f"{name}, aged": _measure_on(h, STANDARD[name], settings) for name in names}
+        return figures | {
+            f"{name}, aged": _measure_on(h, STANDARD[name], settings) for name in names
+        }
 
 
 def _empty(n, backend):
@@ -100,7 +102,11 @@ def _repeated(settings, step, launch, *arguments):
     launch(0, *arguments[1:])
     stopwatch = Stopwatch(settings.backend)
     first, *later = [stopwatch.time(launch, *arguments) for _ in range(settings.rounds + 1)]
-    return {"first": {step: first}, "median": {step: statistics.median(later)}, "rounds": len(later)}
+    return {
+        "first": {step: first},
+        "median": {step: statistics.median(later)},
+        "rounds": len(later),
+    }
 
 
 def full(settings):

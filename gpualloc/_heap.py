@@ -53,7 +53,9 @@ class Heap(KernelArgument):
         source = source_for(self._backend, device)
         self._size = parse_size(size, "size", source.share_of_free)
         if self._size < _MIN_SIZE:
-            raise ValueError(f"a heap takes at least 1 MiB, but size {size!r} is {self._size} bytes")
+            raise ValueError(
+                f"a heap takes at least 1 MiB, but size {size!r} is {self._size} bytes"
+            )
 
         memory = source.reserve(self._size)
         self._host = ScatterHost(self._size, page_bytes, concurrent=self._backend == "cuda")

@@ -41,7 +41,9 @@ class Card:
         require_compiler()
         if device is not None and not 0 <= device < count:
             raise ValueError(f"device={device} does not exist: GPUs are numbered 0 to {count - 1}")
-        self.device: int | None = int(cuda.current_context().device.id if device is None else device)
+        self.device: int | None = int(
+            cuda.current_context().device.id if device is None else device
+        )
         capability = tuple(cuda.gpus[self.device].compute_capability)
         if capability < _OLDEST_CAPABILITY:
             found = ".".join(map(str, capability))
@@ -93,7 +95,9 @@ class DeviceMemory:
         handle = 0 if stream is None else stream_handle(stream)
         self._require_mapped()
         with cuda.gpus[self._device]:
-            wait = driver.cuCtxSynchronize() if stream is None else driver.cuStreamSynchronize(handle)
+            wait = (
+                driver.cuCtxSynchronize() if stream is None else driver.cuStreamSynchronize(handle)
+            )
             checked(wait)
             yield _StreamAccess(handle)
 

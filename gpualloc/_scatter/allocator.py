@@ -20,6 +20,7 @@ from .._primitives.lanes import (
     active_lanes,
     ballot,
     entropy,
+    fence_acq_rel,
     lanes_below,
     match_any,
     shuffle,
@@ -27,16 +28,17 @@ from .._primitives.lanes import (
 )
 from .._primitives.registry import I32, device
 from . import cursors, pages, runs, search, slots
+from .hints import NO_LIST
 from .layout import Layout, page_address, page_at, state_address, unpack
 from .runs import NO_PAGE
 from .size_classes import class_of, slot_bytes, slots_per_page
 from .states import (
     ONE_PIN,
-    POSITION_MASK,
     RUN_HEAD,
     RUN_TAIL,
     class_in,
     count_in,
+    has_seen_frees,
     holds_slots,
     position_in,
 )
@@ -75,10 +77,13 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     page = page_at(h, column, depth)
     granted = position = narrow(0)
     if (seat == 0) & (page < h.page_count):
-        granted, state = pages.enter(h, page, size_class, capacity, count_bits(party))
+        granted, state = pages.enter(h, page, size_class, capacity, count_bits(party), NO_LIST)
         position = position_in(state)
         if narrow(ticket + granted) == narrow((depth + 1) * capacity):
-            _stay_if_room(h, page, size_class, state, granted)
+            # The page's tickets have run out, but frees may have left room in it.
+            count = narrow(count_in(state) + granted)
+            if has_seen_frees(state) and cursors.is_roomy(count, capacity):
+                cursors.rewind(h, page, size_class, capacity, count)
     sync_lanes(warp)  # passes the leader's acquire on to its party
     position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))
@@ -90,15 +95,6 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     if page == NO_PAGE:
         return 0
     return page_address(h, page) + slots.claim(h, page, slot_bytes(size_class), position)
-
-
-@device
-def _stay_if_room(h: Layout, page: I32, size_class: I32, state: int, granted: I32) -> None:
-    """A page's tickets have run out: keep the cursor on it if frees have left room."""
-    count = narrow(count_in(state) + granted)
-    has_seen_frees = position_in(state) != count_in(state) & POSITION_MASK
-    if has_seen_frees and count < slots_per_page(h, size_class):
-        cursors.rewind(h, page, size_class, count)
 
 
 @device
@@ -155,7 +151,9 @@ def free(handle: Handle, address: int) -> bool:
     size_class = narrow(0)
     if leads:
         size_class = class_in(fetch_add_relaxed(state_address(h, page), ONE_PIN))
-    sync_lanes(warp)  # the pin comes before the party's releases
+    # One fence releases the whole party's writes, to whoever gets the slots or the page.
+    sync_lanes(warp)
+    fence_acq_rel()
     size_class = shuffle(warp, size_class, lowest_bit(party))
 
     freed_slot = freed_run = False
@@ -163,7 +161,6 @@ def free(handle: Handle, address: int) -> bool:
         freed_run = offset == 0 and runs.free(h, page)
     elif size_class != RUN_TAIL:
         freed_slot = slots.release(h, page, slot_bytes(size_class), offset)
-    sync_lanes(warp)  # the party's releases come before the leader's
     freed_slots = count_bits(party & ballot(warp, freed_slot))
     if leads:
         pages.leave(h, page, ONE_PIN + freed_slots)

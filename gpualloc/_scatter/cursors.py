@@ -3,12 +3,15 @@
 Ticket t points at depth t // (slots a page) of the column, so on untouched pages
 a burst of requests is dealt out with no search and no collision. Cursors are only
 guesses: any value is safe, and races on them cost time and nothing else.
+
+Each class starts from a *home*, hashed into the lowest quarter of the column. Classes
+then keep out of each other's way, and out of the way of runs.
 """
 
 from .._primitives.atomics import fetch_add32_relaxed, fetch_min32_relaxed, store32_relaxed
+from .._primitives.integers import narrow, scramble, shift_right
 from .._primitives.registry import I32, device
 from .layout import Layout, cursor_address, place_of
-from .size_classes import slots_per_page
 
 
 @device
@@ -23,14 +26,28 @@ def aim(h: Layout, column: I32, size_class: I32, ticket: I32) -> None:
 
 
 @device
-def rewind(h: Layout, page: I32, size_class: I32, count: I32) -> None:
-    """Bring the page's cursor back to it, if it has passed: holes fill before pages open."""
-    column, depth = place_of(h, page)
-    ticket = depth * slots_per_page(h, size_class) + count
-    fetch_min32_relaxed(cursor_address(h, column, size_class), ticket)
+def is_roomy(count: I32, capacity: I32) -> bool:
+    """Whether a page is worth pointing a cursor at. Chasing single holes makes a stampede."""
+    return narrow(4 * count) <= narrow(3 * capacity)
 
 
 @device
-def restart(h: Layout, page: I32, size_class: I32) -> None:
-    """Send an emptied page's cursor to the bottom, which keeps the top free for runs."""
-    aim(h, place_of(h, page)[0], size_class, 0)
+def rewind(h: Layout, page: I32, size_class: I32, capacity: I32, count: I32) -> None:
+    """Bring the page's cursor back to it, if it has passed: holes fill before pages open.
+
+    An empty page high in the heap is better left to runs, so it sends the cursor home.
+    """
+    column, depth = place_of(h, page)
+    if (count == 0) & (depth >= _quarter(h)):
+        depth = home_depth(h, size_class)
+    fetch_min32_relaxed(cursor_address(h, column, size_class), depth * capacity + count)
+
+
+@device
+def home_depth(h: Layout, size_class: I32) -> I32:
+    return (scramble(size_class) * _quarter(h)) >> 16
+
+
+@device
+def _quarter(h: Layout) -> I32:
+    return shift_right(h.page_count, h.column_shift + 2)

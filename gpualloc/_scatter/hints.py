@@ -5,18 +5,21 @@ Hints err toward "available": a set bit may be stale, and the page's state decid
 The tree is implicit. Bit i lives in word i // 32, and word w is summarised by bit w,
 so word 0 is the root. A word is:
 
-    | version (31) | KNOWN (1) | bits (32) |
+    | version (30) | TOUCHED (1) | KNOWN (1) | bits (32) |
 
 KNOWN says that every summary above the word is set, so a setter that finds it can stop.
 That keeps the upper words cold, and a setter that stalls halfway up hides nobody
 else's page, because later setters find no KNOWN and climb past it.
+
+Summary bits are cleared only by searches that they have misled. Every setter leaves
+TOUCHED, and every clearer raises the version, so neither can miss the other.
 """
 
 from .._primitives.atomics import (
     cas_acq_rel,
-    fetch_add_release,
-    fetch_and_acq_rel,
-    fetch_or_acq_rel,
+    cas_relaxed,
+    fetch_and_relaxed,
+    fetch_or_acquire,
     load_acquire,
 )
 from .._primitives.integers import (
@@ -33,10 +36,13 @@ from .layout import IN_REGION, REGION_PAGES, REGION_SHIFT, Layout
 
 FREE = 0
 """The list of free pages. List c, for a size class c, is that class's ROOM."""
+NO_LIST = -1
 
 BITS = (1 << REGION_PAGES) - 1
 KNOWN = 1 << REGION_PAGES
-_VERSION = KNOWN << 1
+_TOUCHED = KNOWN << 1
+_VERSION_SHIFT = REGION_PAGES + 2
+_ONE_VERSION = 1 << _VERSION_SHIFT
 
 
 @device
@@ -47,23 +53,29 @@ def word_address(h: Layout, word: I32) -> int:
 @device
 def set_bits(h: Layout, word: I32, bits: I32) -> None:
     """Set bits of a word, and the summaries above it."""
-    # Release: whoever sees or clears these bits also sees the state change behind them.
-    seen = fetch_or_acq_rel(word_address(h, word), bits & BITS) | (bits & BITS)
+    # Acquire, here and below: a `prune` that found the word empty has already read its parent.
+    seen = fetch_or_acquire(word_address(h, word), bits & BITS)
     while seen & KNOWN == 0:
-        parent, bit = shift_right(word, REGION_SHIFT), 1 << (word & IN_REGION)
-        # The new version fails any `_prune` that found `word` empty before now.
-        fetch_add_release(word_address(h, parent), _VERSION)
-        above = fetch_or_acq_rel(word_address(h, parent), bit) | bit
+        parent = shift_right(word, REGION_SHIFT)
+        bit = shift_left(1, word & IN_REGION) & BITS
+        above = fetch_or_acquire(word_address(h, parent), bit | _TOUCHED)
         if above & KNOWN != 0:
-            cas_acq_rel(word_address(h, word), seen, seen | KNOWN)
+            _mark_known(word_address(h, word), seen >> _VERSION_SHIFT)
         word, seen = parent, above
+
+
+@device
+def _mark_known(address: int, version: I32) -> None:
+    """Set KNOWN, unless a `prune` has been at the word since it had this version."""
+    seen = load_acquire(address)
+    while (seen & KNOWN == 0) & (narrow(seen >> _VERSION_SHIFT) == version):
+        seen = cas_acq_rel(address, seen, seen | KNOWN)
 
 
 @device
 def clear_bits(h: Layout, word: I32, bits: I32) -> None:
     """Clear bits of pages that the caller holds, or will look at again."""
-    # Acquire: the caller's second look sees the state behind any bit that this wiped.
-    fetch_and_acq_rel(word_address(h, word), ~(bits & BITS))
+    fetch_and_relaxed(word_address(h, word), ~(bits & BITS))
 
 
 @device
@@ -79,6 +91,7 @@ def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
 
     It is the lowest such word, or one about `skip` words past it. The range is whole
     words, and is either a power of two aligned to its length or ends with the last list.
+    A stale summary gives (word, 0): the caller should `prune` that word and ask again.
     """
     while start < stop:
         # Enter the tree at the highest word whose bits do not reach below `start`.
@@ -97,19 +110,20 @@ def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
             chosen = next_bit(bits, lowest_bit(bits) + shift_right(skip, height))
             word = narrow(word * REGION_PAGES + chosen)
             bits = narrow(load_acquire(word_address(h, word)) & BITS)
-        if bits != 0:
-            return word, bits
-        _prune(h, word)
+        return word, bits
     return narrow(0), narrow(0)
 
 
 @device
-def _prune(h: Layout, word: I32) -> None:
+def prune(h: Layout, word: I32) -> None:
     """Clear the summary bit of an empty word, unless anyone sets a bit in it meanwhile."""
     parent = word_address(h, shift_right(word, REGION_SHIFT))
     above = load_acquire(parent)
+    if above & _TOUCHED != 0:
+        cas_relaxed(parent, above, (above & ~_TOUCHED) + _ONE_VERSION)
+        return  # the search will be back
     seen = load_acquire(word_address(h, word))
     # Taking KNOWN away makes later setters climb; the version stops earlier ones restoring it.
-    unknown = (seen & ~KNOWN) + _VERSION
+    unknown = (seen & ~KNOWN) + _ONE_VERSION
     if seen & BITS == 0 and cas_acq_rel(word_address(h, word), seen, unknown) == seen:
-        cas_acq_rel(parent, above, above & ~(1 << (word & IN_REGION)))
+        cas_relaxed(parent, above, above & ~(1 << (word & IN_REGION)))

@@ -1,120 +1,145 @@
-"""Entering and leaving a slot page, and keeping its hints true."""
+"""Entering and leaving a slot page, and keeping its hints true.
 
-from .._primitives.atomics import (
-    cas_acquire,
-    fetch_add_acquire,
-    fetch_add_release,
-    load_relaxed,
-)
+An empty page is always in the FREE list. A page with room is in its class's ROOM
+list, or still in FREE: a page that a ticket opened is left there until it fills,
+which in a burst is at once.
+"""
+
+from .._primitives.atomics import cas_acquire, fetch_add_acquire, fetch_add_release, load_relaxed
 from .._primitives.integers import narrow, shift_left, shift_right, smaller
+from .._primitives.lanes import fence_acq_rel
 from .._primitives.registry import I32, device
 from . import cursors
-from .hints import FREE, clear_bits, set_bits
+from .hints import FREE, NO_LIST, clear_bits, set_bits
 from .layout import IN_REGION, REGION_SHIFT, Layout, hint_of, state_address
 from .states import (
     CLASS_SHIFT,
     IN_USE,
+    LISTED,
     ONE_RESERVATION,
+    capacity_in,
     class_in,
     count_in,
-    has_room,
-    holds_slots,
+    has_seen_frees,
 )
 
 
 @device
-def enter(h: Layout, page: I32, size_class: I32, capacity: I32, wanted: I32) -> tuple[I32, int]:
+def enter(
+    h: Layout, page: I32, size_class: I32, capacity: I32, wanted: I32, via: I32
+) -> tuple[I32, int]:
     """Reserve up to `wanted` slots. Returns how many, and the state they were added to.
 
-    Each reservation guarantees one clear slot bit.
+    Each reservation guarantees one clear slot bit. `via` is the hint list that led
+    here, or NO_LIST for a ticket. A hint that gains nothing is withdrawn.
     """
     address = state_address(h, page)
-    state = load_relaxed(address)
-    # Acquire, here and below: the page's last user has finished with its bits and bytes.
-    while state & IN_USE == 0:
-        granted = smaller(wanted, capacity)
-        blank = size_class << CLASS_SHIFT
-        seen = cas_acquire(address, state, blank + granted * ONE_RESERVATION)
-        if seen == state:
-            _open(h, page, size_class, granted < capacity)
-            return granted, blank
-        state = seen
-    if class_in(state) != size_class or count_in(state) >= capacity:
-        return narrow(0), state
+    blank = size_class << CLASS_SHIFT | (0 if via == NO_LIST else LISTED)
+    opened, state = _open(address, blank, smaller(wanted, capacity))
+    granted = room = narrow(0)
+    announce = stale = narrow(NO_LIST)
+    if opened:
+        granted, room = smaller(wanted, capacity), capacity
+    elif (class_in(state) == size_class) & (count_in(state) < capacity):
+        # The page may have changed hands since that load, so only the add's result counts.
+        # Acquire: the page's last user has finished with its bytes.
+        state = fetch_add_acquire(address, wanted * ONE_RESERVATION)
+        if (class_in(state) == size_class) & (count_in(state) < capacity):
+            room = narrow(capacity - count_in(state))
+            granted = smaller(wanted, room)
+        if granted < wanted:
+            announce = _subtract(h, page, (wanted - granted) * ONE_RESERVATION)[0]
 
-    # The page may have changed hands since that load, so only the add's result counts.
-    state = fetch_add_acquire(address, wanted * ONE_RESERVATION)
-    room = narrow(capacity - count_in(state))
-    granted = smaller(wanted, room) if class_in(state) == size_class and room > 0 else narrow(0)
-    if granted < wanted:
-        leave(h, page, (wanted - granted) * ONE_RESERVATION)
-    if granted > 0:
-        if state & IN_USE == 0:
-            _open(h, page, size_class, granted < room)
-        elif granted == room:
-            _clear_and_look_again(h, page, size_class)
+    if granted == 0:
+        stale = via
+        if (via == FREE) & (announce == NO_LIST):
+            announce = _list_for(h, state)
+    elif granted == room:
+        _clear(h, FREE, page)  # safe with no second look: the caller's slots keep it in use
+        if (not opened) & ((state & LISTED != 0) | has_seen_frees(state)):
+            stale = size_class
+    elif opened & (via != NO_LIST):
+        announce, stale = size_class, narrow(FREE)
+    _move_hint(h, page, announce, stale)
     return granted, state
 
 
 @device
+def _open(address: int, blank: int, count: I32) -> tuple[bool, int]:
+    """Take the page if it is empty. Returns True and `blank`, or False and the page's state."""
+    state = load_relaxed(address)
+    while state & IN_USE == 0:
+        # Acquire: the page's last user has finished with its bytes.
+        seen = cas_acquire(address, state, blank + count * ONE_RESERVATION)
+        if seen == state:
+            return True, blank
+        state = seen
+    return False, state
+
+
+@device
 def leave(h: Layout, page: I32, amount: int) -> None:
-    """Take `amount` off the page's state: freed slots and a pin, or an undone reservation."""
-    # Release: the page's next user sees this one's cleared bits and last writes.
-    before = fetch_add_release(state_address(h, page), -amount)
-    after = before - amount
-    had_room = has_room(h, before)
-    if after & IN_USE == 0:
-        if had_room:
-            _clear_and_look_again(h, page, class_in(after))
-        else:
-            _set(h, FREE, page)
-        if holds_slots(after):
-            cursors.restart(h, page, class_in(after))
-    elif not had_room and has_room(h, after):
-        _set(h, class_in(after), page)
-        cursors.rewind(h, page, class_in(after), count_in(after))
+    """Take a pin, and the slots that were freed under it, off the page's state."""
+    announce, before = _subtract(h, page, amount)
+    size_class, capacity = class_in(before), capacity_in(h, before)
+    count, emptied = count_in(before - amount), announce == FREE
+    was_roomy = cursors.is_roomy(count_in(before), capacity)
+    if (capacity > 0) & (emptied | (cursors.is_roomy(count, capacity) & (not was_roomy))):
+        cursors.rewind(h, page, size_class, capacity, count)
+    was_in_room = emptied & (count_in(before) < capacity)
+    _move_hint(h, page, announce, size_class if was_in_room else NO_LIST)
 
 
 @device
-def withdraw(h: Layout, hint_list: I32, page: I32) -> None:
-    """Clear a hint that led to a page of no use."""
-    if hint_list == FREE:
-        # Its opener may not have set ROOM yet, and the page must never be in neither list.
-        _announce(h, page)
-    _clear_and_look_again(h, page, hint_list)
+def withdraw_from_free(h: Layout, page: I32, state: int) -> None:
+    """Clear the FREE hint of a page that was seen in use."""
+    _move_hint(h, page, _list_for(h, state), FREE)
 
 
 @device
-def _open(h: Layout, page: I32, size_class: I32, room_left: bool) -> None:
-    """Move a page that the caller has just entered from FREE to ROOM, in the safe order."""
-    if room_left:
-        _set(h, size_class, page)
-    _clear(h, FREE, page)
+def _subtract(h: Layout, page: I32, amount: int) -> tuple[I32, int]:
+    """Returns the list that the page has thereby joined, or NO_LIST, and the state before."""
+    # Acquire: a `_move_hint` whose second look missed this change has cleared its hint by now.
+    before = fetch_add_acquire(state_address(h, page), -amount)
+    joined = _list_for(h, before - amount)
+    is_news = (joined == FREE) | (count_in(before) >= capacity_in(h, before))
+    return joined if is_news else NO_LIST, before
 
 
 @device
-def _clear_and_look_again(h: Layout, page: I32, hint_list: I32) -> None:
-    """Clear a hint, then restore whatever a concurrent free has just made true."""
-    _clear(h, hint_list, page)
-    _announce(h, page)
+def _list_for(h: Layout, state: int) -> I32:
+    """The list in which a page in this state belongs, or NO_LIST."""
+    if state & IN_USE == 0:
+        return FREE
+    return class_in(state) if count_in(state) < capacity_in(h, state) else NO_LIST
 
 
 @device
-def _announce(h: Layout, page: I32) -> None:
-    """Set the hint that the page's state calls for, if any."""
-    state = load_relaxed(state_address(h, page))
-    empty = state & IN_USE == 0
-    if empty or has_room(h, state):
-        _set(h, FREE if empty else class_in(state), page)
+def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
+    """Set the page's hint in one list, then clear it in another. Either may be NO_LIST.
 
-
-@device
-def _set(h: Layout, hint_list: I32, page: I32) -> None:
-    word = shift_right(hint_of(h, hint_list, page), REGION_SHIFT)
-    set_bits(h, word, shift_left(1, page & IN_REGION))
+    A clear is followed by a second look, which restores what a free has just made true.
+    """
+    while True:
+        if announce != NO_LIST:
+            set_bits(h, _word(h, announce, page), shift_left(1, page & IN_REGION))
+        if stale == NO_LIST:
+            return
+        if (stale == FREE) & (announce != NO_LIST):
+            fence_acq_rel()  # a search that misses the page in FREE finds it in ROOM
+        _clear(h, stale, page)
+        # Release: a free that this does not see sets its hint after the clear above.
+        due = _list_for(h, fetch_add_release(state_address(h, page), 0))
+        if (due != stale) & ((stale != FREE) | (due == announce)):
+            return
+        announce, stale = due, narrow(NO_LIST)
 
 
 @device
 def _clear(h: Layout, hint_list: I32, page: I32) -> None:
-    word = shift_right(hint_of(h, hint_list, page), REGION_SHIFT)
-    clear_bits(h, word, shift_left(1, page & IN_REGION))
+    clear_bits(h, _word(h, hint_list, page), shift_left(1, page & IN_REGION))
+
+
+@device
+def _word(h: Layout, hint_list: I32, page: I32) -> I32:
+    return shift_right(hint_of(h, hint_list, page), REGION_SHIFT)

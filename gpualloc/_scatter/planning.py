@@ -7,7 +7,10 @@ import numpy as np
 from .._memory import Access
 from .._sizes import format_size
 from . import hints
+from .cursors import home_depth
 from .layout import (
+    COLUMN_CURSOR_BYTES,
+    CURSOR_BYTES,
     MAX_PAGE_SHIFT,
     MAX_PAGES,
     MIN_PAGE_SHIFT,
@@ -18,7 +21,7 @@ from .layout import (
     footprint,
     pack,
 )
-from .size_classes import class_of
+from .size_classes import class_of, slots_per_page
 
 _LARGEST_DEFAULT_PAGE_SHIFT = 18
 """A warp's 32 requests of 8 KiB fit in one page of this size, and so in one reservation."""
@@ -72,6 +75,10 @@ def pages_by_hint(h: Layout) -> np.ndarray:
 def clear(h: Layout, memory: Access) -> None:
     """Make every page free."""
     memory.zero(h.hints, h.origin - h.hints)
+    tickets = np.zeros((1 << h.column_shift, COLUMN_CURSOR_BYTES // CURSOR_BYTES), np.uint32)
+    for size_class in range(1, h.last_class + 1):
+        tickets[:, size_class] = home_depth(h, size_class) * slots_per_page(h, size_class) % 2**32
+    memory.write(h.cursors, tickets)
     first_bit = SUMMARY_LISTS + hints.FREE << h.list_shift
     is_set = pages_by_hint(h) < h.page_count
     while True:  # one level of the tree at a time, up to the root

@@ -22,6 +22,7 @@ from .._primitives.atomics import (
 from .._primitives.integers import (
     divide,
     highest_bit,
+    lowest_bit,
     narrow,
     scramble,
     shift_left,
@@ -30,7 +31,8 @@ from .._primitives.integers import (
 )
 from .._primitives.lanes import fence_acq_rel
 from .._primitives.registry import I32, device
-from .hints import BITS, FREE, clear_bits, find_word, set_bits, word_address
+from . import pages
+from .hints import BITS, FREE, clear_bits, find_word, prune, set_bits, word_address
 from .layout import (
     IN_REGION,
     REGION_PAGES,
@@ -40,6 +42,7 @@ from .layout import (
     Layout,
     cursor_address,
     hint_of,
+    hinted,
     state_address,
 )
 from .states import CLASS_SHIFT, IN_USE, RUN_HEAD, RUN_TAIL, class_in
@@ -56,8 +59,7 @@ NO_PAGE = -1
 @device
 def allocate(h: Layout, length: I32) -> I32:
     """The head of a new run of `length` pages, or NO_PAGE."""
-    free_list = shift_left(SUMMARY_LISTS + FREE, h.list_shift)
-    if find_word(h, free_list, free_list + shift_left(1, h.list_shift), 0)[1] == 0:
+    if not _any_page_is_free(h):
         return NO_PAGE
     cursor = cursor_address(h, 0, RUN_TAIL)  # it counts pages from the top
     ticket = smaller(fetch_add32_relaxed(cursor, length), h.page_count)
@@ -110,6 +112,23 @@ def shrink(h: Layout, head: I32, length: I32) -> None:
 
 
 @device
+def _any_page_is_free(h: Layout) -> bool:
+    start = shift_left(SUMMARY_LISTS + FREE, h.list_shift)
+    while True:
+        word, bits = find_word(h, start, start + shift_left(1, h.list_shift), 0)
+        if word == 0:
+            return False
+        if bits == 0:
+            prune(h, word)
+            continue
+        page = hinted(h, word * REGION_PAGES + lowest_bit(bits))[1]
+        state = load_relaxed(state_address(h, page))
+        if state & IN_USE == 0:
+            return True
+        pages.withdraw_from_free(h, page, state)
+
+
+@device
 def _claim(h: Layout, head: I32, length: I32) -> I32:
     """Take the pages in rising order. Returns the end, or the page that stopped it.
 
@@ -147,6 +166,7 @@ def _give_back(h: Layout, first: I32, end: I32, first_state: int) -> None:
         # An add, never a store: a late reservation or a pin may be passing through.
         fetch_add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)
         page = narrow(page - 1)
+    fence_acq_rel()  # a search that saw one of them in use has cleared its hint by now
     while first < end:
         word, bits = _free_hints(h, first, end)
         set_bits(h, word, bits)

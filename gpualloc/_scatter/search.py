@@ -1,17 +1,25 @@
 """Finding a page with room, for a request whose ticket pointed at the wrong one."""
 
-from .._primitives.atomics import load_acquire
-from .._primitives.integers import divide, narrow, scramble, shift_left, shift_right, smaller
+from .._primitives.atomics import load_acquire, load_relaxed
+from .._primitives.integers import divide, narrow, scramble, shift_left, shift_right
 from .._primitives.registry import I32, device
 from . import cursors, pages
-from .hints import BITS, FREE, find_word, next_bit, word_address
-from .layout import REGION_PAGES, REGION_SHIFT, SUMMARY_LISTS, Layout, hinted, place_of
+from .hints import BITS, FREE, find_word, next_bit, prune, word_address
+from .layout import (
+    REGION_PAGES,
+    REGION_SHIFT,
+    SUMMARY_LISTS,
+    Layout,
+    hinted,
+    place_of,
+    state_address,
+)
 from .size_classes import slots_per_page
 from .states import count_in, position_in
 
 # Where to look, in order. An opener sets ROOM before it clears FREE, so a page that
 # moves between the lists during a search is still found by the last look at ROOM.
-_COLUMN_ROOM, _COLUMN_FREE, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(5)
+_ROOMY, _COLUMN_FREE, _COLUMN_ROOM, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(6)
 
 
 @device
@@ -23,23 +31,30 @@ def reserve(
     None are granted only when the heap has none. With `borrow`, the slots of a
     larger class are the last resort.
     """
-    scope, misses = narrow(_COLUMN_ROOM), narrow(0)
+    scope, misses = narrow(_ROOMY), narrow(0)
     while scope <= _ROOM_AGAIN:
         hint = _candidate(h, scope, column, size_class, ticket, misses, borrow)
         if hint == 0:
             scope = narrow(scope + 1)
             continue
+        if hint < 0:
+            prune(h, -hint)
+            continue
         hint_list, page = hinted(h, hint)
         page_class = size_class if hint_list == FREE else hint_list
         capacity = slots_per_page(h, page_class)
-        granted, state = pages.enter(h, page, page_class, capacity, wanted)
+        if scope == _ROOMY:
+            count = count_in(load_relaxed(state_address(h, page)))
+            if (count < capacity) & (not cursors.is_roomy(count, capacity)):
+                scope = narrow(_COLUMN_FREE)
+                continue
+        granted, state = pages.enter(h, page, page_class, capacity, wanted, hint_list)
         if granted > 0:
-            next_ticket = place_of(h, page)[1] * capacity + count_in(state) + granted
-            cursors.aim(h, column, size_class, next_ticket if scope <= _COLUMN_FREE else 0)
+            if scope <= _COLUMN_FREE:
+                next_ticket = place_of(h, page)[1] * capacity + count_in(state) + granted
+                cursors.aim(h, column, size_class, next_ticket)
             return granted, page, page_class, position_in(state)
-        pages.withdraw(h, hint_list, page)
-        scope, misses = narrow(_COLUMN_ROOM), narrow(misses + 1)
-    cursors.aim(h, column, size_class, 0)
+        misses = narrow(misses + 1)
     return narrow(0), narrow(0), size_class, narrow(0)
 
 
@@ -47,18 +62,22 @@ def reserve(
 def _candidate(
     h: Layout, scope: I32, column: I32, size_class: I32, ticket: I32, misses: I32, borrow: bool
 ) -> I32:
-    """A set hint bit in the scope, or 0. It is low in the heap unless that is contended."""
+    """A set hint bit in the scope, low in the heap unless that is contended.
+
+    It is 0 if there is none, and minus a word's number if that word needs pruning first.
+    """
     wants_free = (scope == _COLUMN_FREE) | (scope == _HEAP_FREE)
     start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
     stop = narrow(start + shift_left(1, h.list_shift))
     # Tickets for one page must agree on its replacement, or each would open its own.
-    key = divide(ticket, slots_per_page(h, size_class)) if wants_free else ticket
+    key = (
+        divide(ticket, slots_per_page(h, size_class)) if wants_free | (scope == _ROOMY) else ticket
+    )
     turn = narrow(scramble(size_class + misses * 256) + key)
     skip = scramble(turn)
-    if scope <= _COLUMN_FREE:
+    if scope <= _COLUMN_ROOM:
         start = narrow(start + shift_left(column, h.depth_shift))
         stop = narrow(start + shift_left(1, h.depth_shift))
-        skip = narrow(skip & (shift_left(1, smaller(2 * misses, 16)) - 1))
         if wants_free:  # however contended, stay within an eighth of the column
             skip = narrow(skip & shift_right(shift_left(1, h.depth_shift) - 1, REGION_SHIFT + 3))
     elif scope == _ROOM_AGAIN:
@@ -68,7 +87,7 @@ def _candidate(
 
     word, bits = find_word(h, start, stop, skip)
     if bits == 0:
-        return 0
+        return -word
     chosen = next_bit(bits, turn)
     if wants_free:
         # The page that this key chose a moment ago has since moved to ROOM.

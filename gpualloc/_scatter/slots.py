@@ -5,13 +5,14 @@ of a warp then claim or clear their own bits with one coalesced atomic instructi
 and two lanes that free one address need no special care: one finds the bit clear.
 """
 
-from .._primitives.atomics import fetch_and32_release, fetch_or32_acquire, load32_relaxed
-from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right, smaller
+from .._primitives.atomics import fetch_and32_relaxed, fetch_or32_acquire, load32_relaxed
+from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right
 from .._primitives.registry import I32, device
 from .hints import next_bit
 from .layout import Layout, bits_address
 
 _MIN_WORDS_SHIFT = 3  # a cache sector, and all that the smallest page has
+_SECTOR_WORDS = 1 << _MIN_WORDS_SHIFT
 
 
 @device
@@ -35,16 +36,23 @@ def claim(h: Layout, page: I32, size: I32, guess: I32) -> I32:
         taken = fetch_or32_acquire(bits_address(h, page, word), shift_left(1, bit))
         if shift_right(taken, bit) & 1 == 0:
             return (shift_left(bit, shift) + word) * size
-        while True:
-            last_bit = shift_right(capacity - 1 - word, shift)
-            clear = narrow(~taken & shift_right(-1, 31 - last_bit))
-            if clear != 0:
-                bit = next_bit(clear, bit)
-                break
-            word = narrow(word + 1)
-            if word == smaller(shift_left(1, shift), capacity):
-                word = narrow(0)
-            taken = load32_relaxed(bits_address(h, page, word))
+        clear = narrow(~taken & _slots_in_word(word, shift, capacity))
+        while clear == 0:
+            # One trip to memory looks at a sector's words. Any of them with a clear bit will do.
+            word = start = narrow((word + _SECTOR_WORDS) & (shift_left(1, shift) - 1))
+            for k in range(_SECTOR_WORDS):
+                other = narrow(start ^ k)
+                found = ~load32_relaxed(bits_address(h, page, other))
+                found = narrow(found & _slots_in_word(other, shift, capacity))
+                if (found != 0) & (clear == 0):
+                    word, clear = other, found
+        bit = next_bit(clear, bit)
+
+
+@device
+def _slots_in_word(word: I32, shift: I32, capacity: I32) -> I32:
+    """The bits of a word that stand for slots."""
+    return (1 << shift_right(capacity - word + shift_left(1, shift) - 1, shift)) - 1
 
 
 @device
@@ -57,10 +65,12 @@ def locate(h: Layout, page: I32, size: I32, offset: I32) -> tuple[int, I32]:
 
 @device
 def release(h: Layout, page: I32, size: I32, offset: I32) -> bool:
-    """Clear the bit of the block at `offset`. Returns whether it was live."""
+    """Clear the bit of the block at `offset`. Returns whether it was live.
+
+    The caller has fenced, so that the slot's next owner sees its writes as finished.
+    """
     address, mask = locate(h, page, size, offset)
-    # Release: the slot's next owner sees this one's writes as finished.
-    return narrow(fetch_and32_release(address, ~mask) & mask) != 0
+    return narrow(fetch_and32_relaxed(address, ~mask) & mask) != 0
 
 
 @device

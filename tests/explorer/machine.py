@@ -1,0 +1,197 @@
+"""Warps of coroutines on sequentially consistent memory, advanced one step at a time.
+
+A lane stops before every atomic and every warp collective. What happens next is
+entirely the caller's choice, so a list of choices replays a run exactly.
+"""
+
+import ctypes
+import re
+import sys
+
+from greenlet import getcurrent, greenlet
+
+_ATOMIC_NAME = re.compile(
+    r"(load|store|fetch_add|fetch_or|fetch_and|fetch_min|fetch_max|exchange|cas)(32)?_"
+    r"(relaxed|acquire|release|acq_rel)"
+)
+_UPDATES = {
+    "store": lambda old, new: new,
+    "exchange": lambda old, new: new,
+    "fetch_add": lambda old, value: old + value,
+    "fetch_or": lambda old, value: old | value,
+    "fetch_and": lambda old, value: old & value,
+    "fetch_min": lambda old, value: min(old % 2**32, value % 2**32),
+    "fetch_max": lambda old, value: max(old % 2**32, value % 2**32),
+    "cas": lambda old, expected, new: new if old == expected else old,
+}
+ATOMIC, ARRIVAL, COLLECTIVE = "atomic", "arrival", "collective"
+
+
+class Violation(Exception):
+    """The allocator broke a promise."""
+
+
+def is_atomic(name):
+    return _ATOMIC_NAME.fullmatch(name) is not None
+
+
+def atomic(name):
+    operation, narrow, _ = _ATOMIC_NAME.fullmatch(name).groups()
+    word_at = (ctypes.c_int32 if narrow else ctypes.c_int64).from_address
+    update, width = _UPDATES.get(operation), 4 if narrow else 8
+
+    def access(address, *values):
+        lane = getcurrent()
+        scheduled = isinstance(lane, Lane)
+        if scheduled:
+            if address not in lane.machine.memory or address % width:
+                raise Violation(f"{name} at {address:#x}: outside the heap, or misaligned")
+            lane.wait((ATOMIC, name, address))
+        word = word_at(address)
+        old = word.value
+        if update:
+            word.value = update(old, *values)
+        if scheduled:
+            lane.observe(old if operation != "store" else 0)
+        return old
+
+    return access
+
+
+def _collective(name, combine):
+    """`combine(own arguments, {lane number: its arguments})` is a lane's result."""
+
+    def take_part(warp, *arguments):
+        lane = getcurrent()
+        own_bit = 1 << lane.number if isinstance(lane, Lane) else 1
+        if not warp & own_bit:
+            raise Violation(f"{name} with the mask {warp:#x}, which leaves its caller out")
+        if warp == own_bit:  # nothing that another thread could tell from the next step
+            return combine(arguments, {own_bit.bit_length() - 1: arguments})
+        return lane.observe(combine(arguments, lane.wait((COLLECTIVE, name, warp, arguments))))
+
+    return take_part
+
+
+def _shuffle(own, everyone):
+    if own[1] not in everyone:
+        raise Violation(f"shuffle from lane {own[1]}, which is not taking part")
+    return everyone[own[1]][0]
+
+
+def _active_lanes():
+    lane = getcurrent()
+    if not isinstance(lane, Lane):
+        return 1
+    if len(lane.warp) == 1:
+        return 1 << lane.number
+    return lane.observe(lane.wait((ARRIVAL, sys._getframe(1).f_code)))
+
+
+def _own(attribute):
+    return getattr(getcurrent(), attribute, 0)
+
+
+LANE_PRIMITIVES = {
+    "active_lanes": _active_lanes,
+    "lanes_below": lambda: (1 << _own("number")) - 1,
+    "match_any": _collective(
+        "match_any", lambda own, everyone: sum(1 << n for n, it in everyone.items() if it == own)
+    ),
+    "shuffle": _collective("shuffle", _shuffle),
+    "ballot": _collective(
+        "ballot", lambda own, everyone: sum(1 << n for n, it in everyone.items() if it[0])
+    ),
+    "sync_lanes": _collective("sync_lanes", lambda own, everyone: 0),
+    "fence_acq_rel": lambda: None,
+    "entropy": lambda: _own("entropy"),
+    "thread_number": lambda: _own("index"),
+}
+
+
+class Lane(greenlet):
+    def __init__(self, machine, program, warp, number, entropy):
+        super().__init__(program)
+        self.machine, self.warp, self.number, self.entropy = machine, warp, number, entropy
+        self.index = len(machine.lanes)
+        self.request = None
+        """What the lane is about to do, or None once it has finished."""
+        self.history = 0
+        """A hash of all that the lane has seen, which determines its local state."""
+        self.steps = 0
+
+    def wait(self, request):
+        self.request = request
+        return self.parent.switch()
+
+    def observe(self, value):
+        # Python hashes integers modulo 2^61 - 1, so a 64-bit word goes in as two halves.
+        self.history = hash((self.history, value >> 32 & 0xFFFF_FFFF, value & 0xFFFF_FFFF))
+        return value
+
+    def advance(self, *reply):
+        self.request = None
+        self.steps += 1
+        self.switch(*reply)
+
+
+class Machine:
+    def __init__(self, memory):
+        """`memory` is the range of addresses that atomics may touch."""
+        self.memory, self.lanes = memory, []
+
+    def add_warp(self, programs, entropy=0):
+        """`programs` maps lane numbers to functions. Each runs up to its first step."""
+        warp = {}
+        for number, program in programs.items():
+            warp[number] = Lane(self, program, warp, number, entropy)
+            self.lanes.append(warp[number])
+        for lane in warp.values():
+            lane.advance()
+        return warp
+
+    def partners(self, lane):
+        """The lanes that a collective names, or None while one of them is elsewhere."""
+        head, mask = lane.request[:3], lane.request[2]
+        named = [other for other in lane.warp.values() if mask >> other.number & 1]
+        complete = len(named) == mask.bit_count()
+        if complete and all(other.request and other.request[:3] == head for other in named):
+            return named
+        return None
+
+    def runnable(self, lanes):
+        """Those of `lanes` that can step. A collective is offered once, by its lowest lane."""
+        return [
+            lane
+            for lane in lanes
+            if lane.request
+            and (
+                lane.request[0] != COLLECTIVE
+                or (lane.request[2] & (1 << lane.number) - 1 == 0 and self.partners(lane))
+            )
+        ]
+
+    def step(self, lane, pick_company):
+        """Run one step. `pick_company` chooses among the lanes that could arrive with `lane`."""
+        kind = lane.request[0]
+        if kind == ATOMIC:
+            lane.advance()
+        elif kind == ARRIVAL:
+            others = [o for o in lane.warp.values() if o is not lane and o.request == lane.request]
+            together = [lane, *(pick_company(others) if others else ())]
+            mask = sum(1 << member.number for member in together)
+            for member in together:
+                member.advance(mask)
+        else:
+            together = self.partners(lane)
+            everyone = {member.number: member.request[3] for member in together}
+            for member in together:
+                member.advance(everyone)
+
+    def require_finished(self, lanes):
+        for lane in lanes:
+            if lane.request:
+                _, name, mask, _ = lane.request
+                raise Violation(
+                    f"lane {lane.number} waits for ever in {name}, with the mask {mask:#x}"
+                )

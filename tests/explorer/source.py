@@ -1,0 +1,78 @@
+"""Loading a private copy of the allocator's source over the explorer's primitives."""
+
+import importlib.abc
+import importlib.util
+import itertools
+import sys
+import types
+from pathlib import Path
+
+import gpualloc
+from gpualloc._primitives import atomics, blocks, integers, registry
+
+from . import machine
+
+_ROOT = Path(gpualloc.__file__).parent
+_numbers = itertools.count()
+
+
+def _supplied_primitives():
+    names = [name for name, value in vars(atomics).items() if hasattr(value, "__closure__")]
+    accesses = {name: machine.atomic(name) for name in names if machine.is_atomic(name)}
+    return {
+        "_primitives": {"__path__": []},
+        "_primitives.atomics": accesses,
+        "_primitives.lanes": machine.LANE_PRIMITIVES,
+        "_primitives.integers": vars(integers),
+        "_primitives.blocks": vars(blocks),
+        "_primitives.registry": {"I32": registry.I32, "F": registry.F, "device": lambda f: f},
+    }
+
+
+class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, package, edits):
+        self.package, self.unused_edits = package, list(edits)
+        self.supplied = _supplied_primitives() | {"": {"__path__": []}}
+
+    def find_spec(self, name, path, target=None):
+        if name.split(".")[0] == self.package:
+            return importlib.util.spec_from_loader(name, self)
+        return None
+
+    def exec_module(self, module):
+        name = module.__name__.partition(".")[2]
+        if name in self.supplied:
+            given = self.supplied[name].items()
+            vars(module).update({k: v for k, v in given if k == "__path__" or k[:2] != "__"})
+            return
+        path = _ROOT.joinpath(*name.split("."))
+        if path.is_dir():
+            module.__path__ = []
+            module.__package__ = module.__name__
+            return
+        text = path.with_suffix(".py").read_text()
+        for edit in [edit for edit in self.unused_edits if edit[0] == name]:
+            _, old, new = edit
+            assert text.count(old) == 1, f"{old!r} stands {text.count(old)} times in {name}"
+            text = text.replace(old, new)
+            self.unused_edits.remove(edit)
+        exec(compile(text, str(path.with_suffix(".py")), "exec"), vars(module))
+
+
+def load(edits=()):
+    """The device functions by strategy, after each (module, old text, new text) edit."""
+    loader = _Loader(f"explored_{next(_numbers)}", edits)
+    sys.meta_path.insert(0, loader)
+    try:
+
+        def module(name):
+            return importlib.import_module(f"{loader.package}.{name}")
+
+        operations = module("_operations")
+        loaded = types.SimpleNamespace(
+            scatter=operations.build("scatter", module("_scatter.allocator").SCATTER),
+        )
+    finally:
+        sys.meta_path.remove(loader)
+    assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"
+    return loaded

@@ -5,7 +5,7 @@ warp stays converged however its lanes are grouped.
 """
 
 from .._handle import GRANULE, Handle, Strategy
-from .._primitives.atomics import fetch_add_relaxed, load_acquire
+from .._primitives.atomics import load_relaxed
 from .._primitives.integers import (
     count_bits,
     divide,
@@ -32,16 +32,7 @@ from .hints import NO_LIST
 from .layout import Layout, page_address, page_at, state_address, unpack
 from .runs import NO_PAGE
 from .size_classes import class_of, slot_bytes, slots_per_page
-from .states import (
-    ONE_PIN,
-    RUN_HEAD,
-    RUN_TAIL,
-    class_in,
-    count_in,
-    has_seen_frees,
-    holds_slots,
-    position_in,
-)
+from .states import class_in, count_in, has_seen_frees, position_in
 
 
 @device
@@ -92,9 +83,13 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
         found = _search_together(h, warp, party, waiting, column, size_class, ticket, borrow)
         if waiting:
             page, size_class, position = found
+        capacity = slots_per_page(h, size_class)
     if page == NO_PAGE:
         return 0
-    return page_address(h, page) + slots.claim(h, page, slot_bytes(size_class), position)
+    if position >= capacity:
+        position = narrow(position - divide(position, capacity) * capacity)
+    offset = slots.claim(h, page, size_class, position * slot_bytes(size_class))
+    return page_address(h, page) + offset
 
 
 @device
@@ -143,28 +138,16 @@ def free(handle: Handle, address: int) -> bool:
     if page == NO_PAGE:
         return False
     warp = active_lanes()
-    party = match_any(warp, page)
-    leads = narrow(party & lanes_below()) == 0
-
-    # Without the pin, a doubled free could read the class, stall while the page
-    # changed hands, and then clear the bit of another class's live block.
-    size_class = narrow(0)
-    if leads:
-        size_class = class_in(fetch_add_relaxed(state_address(h, page), ONE_PIN))
-    # One fence releases the whole party's writes, to whoever gets the slots or the page.
+    # One fence releases the whole warp's writes, to whoever gets the slots or the page.
     sync_lanes(warp)
     fence_acq_rel()
-    size_class = shuffle(warp, size_class, lowest_bit(party))
-
-    freed_slot = freed_run = False
-    if size_class == RUN_HEAD:
-        freed_run = offset == 0 and runs.free(h, page)
-    elif size_class != RUN_TAIL:
-        freed_slot = slots.release(h, page, slot_bytes(size_class), offset)
-    freed_slots = count_bits(party & ballot(warp, freed_slot))
-    if leads:
-        pages.leave(h, page, ONE_PIN + freed_slots)
-    return freed_slot | freed_run
+    was_slot = slots.release(h, page, offset)
+    party = narrow(match_any(warp, page) & ballot(warp, was_slot))
+    if not was_slot:
+        return offset == 0 and runs.free(h, page)
+    if narrow(party & lanes_below()) == 0:
+        pages.leave(h, page, count_bits(party))
+    return True
 
 
 @device
@@ -173,10 +156,8 @@ def block_size(handle: Handle, address: int) -> int:
     page, offset = _page_and_offset(h, address)
     if page == NO_PAGE:
         return 0
-    state = load_acquire(state_address(h, page))
-    if holds_slots(state):
-        size = slot_bytes(class_in(state))
-        return size if slots.is_live(h, page, size, offset) else 0
+    if slots.is_live(h, page, offset):
+        return slot_bytes(class_in(load_relaxed(state_address(h, page))))
     return runs.length_of(h, page) << h.page_shift if offset == 0 else 0
 
 
@@ -199,9 +180,10 @@ def pages_for(h: Layout, nbytes: int) -> I32:
 
 @device
 def _page_and_offset(h: Layout, address: int) -> tuple[I32, I32]:
-    """Where an address lies. The page is NO_PAGE outside the heap."""
+    """Where an address lies. The page is NO_PAGE where no block could start."""
     distance = address - h.origin
     inside = (address >= h.origin) & (distance < h.page_count << h.page_shift)
+    inside &= address & (GRANULE - 1) == 0
     page = narrow(distance >> h.page_shift) if inside else narrow(NO_PAGE)
     return page, distance & (shift_left(1, h.page_shift) - 1)
 

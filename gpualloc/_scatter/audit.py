@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from .._errors import HeapCorruptionError
 from .._memory import Access
-from . import hints, slots
-from .layout import BITS_SHIFT, REGION_PAGES, SUMMARY_LISTS, Layout, bits_address
-from .planning import pages_by_hint
+from . import hints
+from .layout import BITS_SHIFT, REGION_PAGES, SUMMARY_LISTS, Layout, bits_address, pattern_address
+from .planning import pages_by_hint, patterns
 from .states import RUN_HEAD, RUN_TAIL
 from .survey import Pages
 
@@ -20,6 +20,7 @@ def verify(h: Layout, memory: Access) -> None:
     pages = Pages(h, memory)
     _verify_states(pages)
     _verify_runs(pages)
+    _verify_patterns(h, memory)
     _verify_slot_bits(pages, memory)
     words = memory.read(h.hints, h.cursors - h.hints).view(np.int64)
     _verify_hints(pages, words)
@@ -32,10 +33,13 @@ def _refuse(wrong: NDArray[np.bool_], describe: Callable[[int], str]) -> None:
 
 
 def _verify_states(p: Pages) -> None:
-    _refuse(p.pins != 0, lambda i: f"page {i} is pinned by {p.pins[i]} frees that never finished")
     _refuse(
         (p.size_class > p.h.last_class) & (p.size_class != RUN_HEAD),
         lambda i: f"page {i} has the unknown size class {p.size_class[i]}",
+    )
+    _refuse(
+        ~p.is_free & (p.stated_capacity != p.slot_capacity),
+        lambda i: f"page {i} states {p.stated_capacity[i]} slots, but has {p.slot_capacity[i]}",
     )
     limit = np.maximum(p.slot_capacity, 1)
     _refuse(p.count > limit, lambda i: f"page {i} counts {p.count[i]} blocks but holds {limit[i]}")
@@ -64,13 +68,11 @@ def _verify_slot_bits(p: Pages, memory: Access) -> None:
     counted = np.zeros(h.page_count, np.int64)
     has_stray_bits = np.zeros(h.page_count, bool)
     for first in range(0, h.page_count, step):
-        sizes = p.slot_size[first : first + step]
-        words = memory.read(bits_address(h, first, 0), sizes.size * page_bytes).view("<u4")
-        words = words.reshape(sizes.size, -1)
+        classes = np.where(p.slot_size > 0, p.size_class, 1)[first : first + step]
+        words = memory.read(bits_address(h, first, 0), classes.size * page_bytes).view("<u4")
+        words = words.reshape(classes.size, -1)
         counted[first : first + step] = np.bitwise_count(words).sum(axis=1)
-        for size in np.unique(sizes[sizes > 0]).tolist():
-            rows = np.flatnonzero(sizes == size)
-            has_stray_bits[first + rows] = (words[rows] & ~slot_masks(h, size)).any(axis=1)
+        has_stray_bits[first : first + step] = (words & ~patterns(h.page_shift)[-classes]).any(1)
     _refuse(has_stray_bits, lambda i: f"page {i} has a slot bit set that stands for no slot")
     expected = np.where(p.slot_size > 0, p.count, 0)
     _refuse(
@@ -79,13 +81,13 @@ def _verify_slot_bits(p: Pages, memory: Access) -> None:
     )
 
 
-def slot_masks(h: Layout, size: int) -> NDArray[np.uint32]:
-    """For each word of a page of `size`-byte slots, the bits that stand for a slot."""
-    slot, shift = np.arange((1 << h.page_shift) // size), slots.words_shift(h, size)
-    masks = np.bincount(
-        slot % (1 << shift), 1 << (slot >> shift), minlength=1 << h.page_shift - BITS_SHIFT - 2
+def _verify_patterns(h: Layout, memory: Access) -> None:
+    expected = patterns(h.page_shift)
+    found = memory.read(pattern_address(h, h.last_class, 0), expected.nbytes).view("<u4")
+    _refuse(
+        (found.reshape(expected.shape) != expected).any(axis=1)[::-1],
+        lambda i: f"the pattern of size class {i + 1} has been overwritten",
     )
-    return masks.astype(np.uint32)
 
 
 def _verify_hints(p: Pages, words: NDArray[np.int64]) -> None:

@@ -1,8 +1,8 @@
 """Where everything is in a scatter heap.
 
-    | hints | cursors | page states | slot bits | report | pages ..........................|
-                                                         ^ origin
-                                                         slot pages grow ->   <- page runs
+    | hints | cursors | page states | patterns | slot bits | report | pages ...................|
+                                                                    ^ origin
+                                                                    slot pages ->  <- page runs
 
 A *region* is 32 adjacent pages. Regions are dealt out in turn to *columns*, so that
 each column is a thin slice of the whole heap, with cursors and hint words of its own:
@@ -71,7 +71,9 @@ def unpack(handle: Handle) -> Layout:
     last_class = narrow((geometry >> _LAST_CLASS) & 255)
     list_shift = narrow(column_shift + depth_shift)
     bits = handle.origin - _report.BYTES - (page_count << (page_shift - BITS_SHIFT))
-    states = bits - narrow(page_count * STATE_BYTES)
+    states = (
+        bits - shift_left(last_class, page_shift - BITS_SHIFT) - narrow(page_count * STATE_BYTES)
+    )
     cursors = states - shift_left(COLUMN_CURSOR_BYTES, column_shift)
     hints = cursors - shift_left(8 * (SUMMARY_LISTS + 1 + last_class), list_shift - REGION_SHIFT)
     return Layout(
@@ -93,6 +95,12 @@ def state_address(h: Layout, page: I32) -> int:
 @device
 def bits_address(h: Layout, page: I32, word: I32) -> int:
     return h.bits + (page << (h.page_shift - BITS_SHIFT)) + narrow(4 * word)
+
+
+@device
+def pattern_address(h: Layout, size_class: I32, word: I32) -> int:
+    """Patterns have the shape of slot bits, and count down from them."""
+    return h.bits + narrow(4 * word - shift_left(size_class, h.page_shift - BITS_SHIFT))
 
 
 @device

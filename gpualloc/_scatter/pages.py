@@ -13,8 +13,8 @@ from . import cursors
 from .hints import FREE, NO_LIST, clear_bits, set_bits
 from .layout import IN_REGION, REGION_SHIFT, Layout, hint_of, state_address
 from .states import (
+    CAPACITY_SHIFT,
     CLASS_SHIFT,
-    IN_USE,
     LISTED,
     ONE_RESERVATION,
     capacity_in,
@@ -34,7 +34,9 @@ def enter(
     here, or NO_LIST for a ticket. A hint that gains nothing is withdrawn.
     """
     address = state_address(h, page)
-    blank = size_class << CLASS_SHIFT | (0 if via == NO_LIST else LISTED)
+    blank = (
+        capacity << CAPACITY_SHIFT | size_class << CLASS_SHIFT | (0 if via == NO_LIST else LISTED)
+    )
     opened, state = _open(address, blank, smaller(wanted, capacity))
     granted = room = narrow(0)
     announce = stale = narrow(NO_LIST)
@@ -53,7 +55,7 @@ def enter(
     if granted == 0:
         stale = via
         if (via == FREE) & (announce == NO_LIST):
-            announce = _list_for(h, state)
+            announce = _list_for(state)
     elif granted == room:
         _clear(h, FREE, page)  # safe with no second look: the caller's slots keep it in use
         if (not opened) & ((state & LISTED != 0) | has_seen_frees(state)):
@@ -68,7 +70,7 @@ def enter(
 def _open(address: int, blank: int, count: I32) -> tuple[bool, int]:
     """Take the page if it is empty. Returns True and `blank`, or False and the page's state."""
     state = load_relaxed(address)
-    while state & IN_USE == 0:
+    while count_in(state) == 0:
         # Acquire: the page's last user has finished with its bytes.
         seen = cas_acquire(address, state, blank + count * ONE_RESERVATION)
         if seen == state:
@@ -78,13 +80,13 @@ def _open(address: int, blank: int, count: I32) -> tuple[bool, int]:
 
 
 @device
-def leave(h: Layout, page: I32, amount: int) -> None:
-    """Take a pin, and the slots that were freed under it, off the page's state."""
-    announce, before = _subtract(h, page, amount)
-    size_class, capacity = class_in(before), capacity_in(h, before)
-    count, emptied = count_in(before - amount), announce == FREE
+def leave(h: Layout, page: I32, freed: I32) -> None:
+    """Take slots whose bits are now clear off the page's count."""
+    announce, before = _subtract(h, page, freed)
+    size_class, capacity = class_in(before), capacity_in(before)
+    count, emptied = narrow(count_in(before) - freed), announce == FREE
     was_roomy = cursors.is_roomy(count_in(before), capacity)
-    if (capacity > 0) & (emptied | (cursors.is_roomy(count, capacity) & (not was_roomy))):
+    if emptied | (cursors.is_roomy(count, capacity) & (not was_roomy)):
         cursors.rewind(h, page, size_class, capacity, count)
     was_in_room = emptied & (count_in(before) < capacity)
     _move_hint(h, page, announce, size_class if was_in_room else NO_LIST)
@@ -93,7 +95,7 @@ def leave(h: Layout, page: I32, amount: int) -> None:
 @device
 def withdraw_from_free(h: Layout, page: I32, state: int) -> None:
     """Clear the FREE hint of a page that was seen in use."""
-    _move_hint(h, page, _list_for(h, state), FREE)
+    _move_hint(h, page, _list_for(state), FREE)
 
 
 @device
@@ -101,17 +103,17 @@ def _subtract(h: Layout, page: I32, amount: int) -> tuple[I32, int]:
     """Returns the list that the page has thereby joined, or NO_LIST, and the state before."""
     # Acquire: a `_move_hint` whose second look missed this change has cleared its hint by now.
     before = fetch_add_acquire(state_address(h, page), -amount)
-    joined = _list_for(h, before - amount)
-    is_news = (joined == FREE) | (count_in(before) >= capacity_in(h, before))
+    joined = _list_for(before - amount)
+    is_news = (joined == FREE) | (count_in(before) >= capacity_in(before))
     return joined if is_news else NO_LIST, before
 
 
 @device
-def _list_for(h: Layout, state: int) -> I32:
+def _list_for(state: int) -> I32:
     """The list in which a page in this state belongs, or NO_LIST."""
-    if state & IN_USE == 0:
+    if count_in(state) == 0:
         return FREE
-    return class_in(state) if count_in(state) < capacity_in(h, state) else NO_LIST
+    return class_in(state) if count_in(state) < capacity_in(state) else NO_LIST
 
 
 @device
@@ -129,7 +131,7 @@ def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
             fence_acq_rel()  # a search that misses the page in FREE finds it in ROOM
         _clear(h, stale, page)
         # Release: a free that this does not see sets its hint after the clear above.
-        due = _list_for(h, fetch_add_release(state_address(h, page), 0))
+        due = _list_for(fetch_add_release(state_address(h, page), 0))
         if (due != stale) & ((stale != FREE) | (due == announce)):
             return
         announce, stale = due, narrow(NO_LIST)

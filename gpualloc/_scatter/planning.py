@@ -1,14 +1,18 @@
 """Choosing a heap's geometry, and writing the bookkeeping of an empty one."""
 
 import bisect
+import functools
 
 import numpy as np
+from numpy.typing import NDArray
 
+from .._handle import GRANULE
 from .._memory import Access
 from .._sizes import format_size
-from . import hints
+from . import hints, slots
 from .cursors import home_depth
 from .layout import (
+    BITS_SHIFT,
     COLUMN_CURSOR_BYTES,
     CURSOR_BYTES,
     MAX_PAGE_SHIFT,
@@ -20,8 +24,9 @@ from .layout import (
     Layout,
     footprint,
     pack,
+    pattern_address,
 )
-from .size_classes import class_of, slots_per_page
+from .size_classes import class_of, slot_bytes, slots_per_page
 
 _LARGEST_DEFAULT_PAGE_SHIFT = 18
 """A warp's 32 requests of 8 KiB fit in one page of this size, and so in one reservation."""
@@ -72,6 +77,21 @@ def pages_by_hint(h: Layout) -> np.ndarray:
     return pages.transpose(1, 0, 2).ravel()
 
 
+@functools.cache
+def patterns(page_shift: int) -> NDArray[np.uint32]:
+    """Each class's pattern, as they lie in memory: row -c is that of class c."""
+    h = Layout._make([0] * len(Layout._fields))._replace(page_shift=page_shift)
+    words = range(1 << page_shift - BITS_SHIFT - 2)
+    offsets = np.array([[slots.offset_of(h, word, bit) for bit in range(32)] for word in words])
+    rows = []
+    for size_class in range(class_of(1 << page_shift - 1), 0, -1):
+        size = slot_bytes(size_class)
+        starts_a_slot = np.zeros((1 << page_shift) // GRANULE, bool)
+        starts_a_slot[: slots_per_page(h, size_class) * size // GRANULE : size // GRANULE] = True
+        rows.append(np.packbits(starts_a_slot[offsets // GRANULE], bitorder="little").view("<u4"))
+    return np.stack(rows)
+
+
 def clear(h: Layout, memory: Access) -> None:
     """Make every page free."""
     memory.zero(h.hints, h.origin - h.hints)
@@ -79,6 +99,7 @@ def clear(h: Layout, memory: Access) -> None:
     for size_class in range(1, h.last_class + 1):
         tickets[:, size_class] = home_depth(h, size_class) * slots_per_page(h, size_class) % 2**32
     memory.write(h.cursors, tickets)
+    memory.write(pattern_address(h, h.last_class, 0), patterns(h.page_shift))
     first_bit = SUMMARY_LISTS + hints.FREE << h.list_shift
     is_set = pages_by_hint(h) < h.page_count
     while True:  # one level of the tree at a time, up to the root

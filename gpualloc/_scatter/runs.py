@@ -45,7 +45,7 @@ from .layout import (
     hinted,
     state_address,
 )
-from .states import CLASS_SHIFT, IN_USE, RUN_HEAD, RUN_TAIL, class_in
+from .states import CLASS_SHIFT, RUN_HEAD, RUN_TAIL, class_in, count_in
 
 _HEAD_STATE = RUN_HEAD << CLASS_SHIFT | 1
 _TAIL_STATE = RUN_TAIL << CLASS_SHIFT | 1
@@ -123,7 +123,7 @@ def _any_page_is_free(h: Layout) -> bool:
             continue
         page = hinted(h, word * REGION_PAGES + lowest_bit(bits))[1]
         state = load_relaxed(state_address(h, page))
-        if state & IN_USE == 0:
+        if count_in(state) == 0:
             return True
         pages.withdraw_from_free(h, page, state)
 
@@ -141,7 +141,7 @@ def _claim(h: Layout, head: I32, length: I32) -> I32:
         seen = cas_acquire(state_address(h, page), expected, owned)
         if seen == expected:
             page, expected = narrow(page + 1), 0
-        elif seen & IN_USE == 0:
+        elif count_in(seen) == 0:
             expected = seen
         else:
             if page > head:
@@ -163,7 +163,7 @@ def _give_back(h: Layout, first: I32, end: I32, first_state: int) -> None:
     fence_acq_rel()
     page = narrow(end - 1)
     while page >= first:
-        # An add, never a store: a late reservation or a pin may be passing through.
+        # An add, never a store: a late reservation may be passing through.
         fetch_add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)
         page = narrow(page - 1)
     fence_acq_rel()  # a search that saw one of them in use has cleared its hint by now
@@ -213,6 +213,6 @@ def _first_obstacle(h: Layout, head: I32, length: I32) -> I32:
         if class_in(state) == RUN_HEAD and length_of(h, tile) == 0:
             return head  # the tile's owner is on its way here
     page = head
-    while page < head + length and load_relaxed(state_address(h, page)) & IN_USE == 0:
+    while page < head + length and count_in(load_relaxed(state_address(h, page))) == 0:
         page = narrow(page + 1)
     return page

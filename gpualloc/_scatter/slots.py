@@ -1,79 +1,91 @@
-"""A page's slot bits: one for each live block, and all zero when the page is empty.
+"""A page's slot bits: one for every 16 bytes, set exactly where a live block starts.
 
-Consecutive slots lie in consecutive 32-bit words, not in consecutive bits. The lanes
-of a warp then claim or clear their own bits with one coalesced atomic instruction,
-and two lanes that free one address need no special care: one finds the bit clear.
+An address has the same bit whatever class its page serves. So a free needs no class,
+and a wrong free, however late it comes, can never clear another block's bit.
+
+The bits are ordered like the marks on a ruler: offset 0, the half, the quarters, the
+eighths and so on. Large slots then use only a page's first few words, which stay in the
+cache. Neighbours in that order lie in neighbouring words of one cache sector, so that a
+warp claims or clears its bits with one atomic instruction and few conflicts.
+
+A class's *pattern* is the slot bits of a full page: it says which bits stand for slots.
 """
 
 from .._primitives.atomics import fetch_and32_relaxed, fetch_or32_acquire, load32_relaxed
-from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right
+from .._primitives.integers import highest_bit, lowest_bit, narrow, shift_left, shift_right
 from .._primitives.registry import I32, device
 from .hints import next_bit
-from .layout import Layout, bits_address
+from .layout import Layout, bits_address, pattern_address
+from .size_classes import slot_bytes
 
-_MIN_WORDS_SHIFT = 3  # a cache sector, and all that the smallest page has
-_SECTOR_WORDS = 1 << _MIN_WORDS_SHIFT
-
-
-@device
-def words_shift(h: Layout, size: I32) -> I32:
-    """log2 of the words that hold the bits of a page of `size`-byte slots."""
-    shift = narrow(h.page_shift - highest_bit(size) - 5)
-    return shift if shift > _MIN_WORDS_SHIFT else narrow(_MIN_WORDS_SHIFT)
+_WORD_SHIFT = 5
+_SECTOR_SHIFT = 3
+_SECTOR_WORDS = 1 << _SECTOR_SHIFT  # and all that the smallest page has
+_IN_SECTOR = _SECTOR_WORDS - 1
 
 
 @device
-def claim(h: Layout, page: I32, size: I32, guess: I32) -> I32:
-    """Turn a reservation into a slot, trying slot `guess` first. Returns its offset."""
-    shift = words_shift(h, size)
-    capacity = divide(shift_left(1, h.page_shift), size)
-    slot = guess
-    if slot >= capacity:
-        slot = narrow(slot - divide(slot, capacity) * capacity)
-    word, bit = narrow(slot & (shift_left(1, shift) - 1)), shift_right(slot, shift)
+def locate(h: Layout, offset: I32) -> tuple[I32, I32]:
+    """The word and the bit of a block at `offset`, a multiple of 16."""
+    marked = narrow(offset | shift_left(1, h.page_shift))
+    mark = shift_right(marked, lowest_bit(marked) + 1)
+    word = shift_right(mark, _WORD_SHIFT) & ~_IN_SECTOR | mark & _IN_SECTOR
+    return word, shift_right(mark, _SECTOR_SHIFT) & 31
+
+
+@device
+def offset_of(h: Layout, word: I32, bit: I32) -> I32:
+    """The inverse of `locate`."""
+    mark = shift_left(word & ~_IN_SECTOR, _WORD_SHIFT) | bit * _SECTOR_WORDS | word & _IN_SECTOR
+    odd = narrow(2 * mark + 1)
+    return shift_left(odd, h.page_shift - highest_bit(odd)) - shift_left(1, h.page_shift)
+
+
+@device
+def claim(h: Layout, page: I32, size_class: I32, guess: I32) -> I32:
+    """Turn a reservation into a slot, trying the one at offset `guess` first."""
+    offset = guess
     while True:
+        word, bit = locate(h, offset)
         # Acquire: the slot's last owner has finished with its bytes.
         taken = fetch_or32_acquire(bits_address(h, page, word), shift_left(1, bit))
         if shift_right(taken, bit) & 1 == 0:
-            return (shift_left(bit, shift) + word) * size
-        clear = narrow(~taken & _slots_in_word(word, shift, capacity))
-        while clear == 0:
-            # One trip to memory looks at a sector's words. Any of them with a clear bit will do.
-            word = start = narrow((word + _SECTOR_WORDS) & (shift_left(1, shift) - 1))
-            for k in range(_SECTOR_WORDS):
-                other = narrow(start ^ k)
-                found = ~load32_relaxed(bits_address(h, page, other))
-                found = narrow(found & _slots_in_word(other, shift, capacity))
-                if (found != 0) & (clear == 0):
-                    word, clear = other, found
-        bit = next_bit(clear, bit)
+            return offset
+        clear = narrow(~taken & load32_relaxed(pattern_address(h, size_class, word)))
+        if clear == 0:
+            word, clear = _find_clear(h, page, size_class, word)
+        offset = offset_of(h, word, next_bit(clear, bit))
 
 
 @device
-def _slots_in_word(word: I32, shift: I32, capacity: I32) -> I32:
-    """The bits of a word that stand for slots."""
-    return (1 << shift_right(capacity - word + shift_left(1, shift) - 1, shift)) - 1
+def _find_clear(h: Layout, page: I32, size_class: I32, start: I32) -> tuple[I32, I32]:
+    """A word with clear slot bits, and those bits. Each trip to memory looks at a sector."""
+    marks = shift_left(1, h.page_shift - lowest_bit(slot_bytes(size_class)))
+    last_word = narrow(shift_right(marks - 1, _WORD_SHIFT) | _IN_SECTOR)
+    word, clear = start, narrow(0)
+    while clear == 0:
+        for k in range(_SECTOR_WORDS):
+            other = narrow(start ^ k)
+            found = ~load32_relaxed(bits_address(h, page, other))
+            found = narrow(found & load32_relaxed(pattern_address(h, size_class, other)))
+            if (found != 0) & (clear == 0):
+                word, clear = other, found
+        start = narrow((start + _SECTOR_WORDS) & last_word)
+    return word, clear
 
 
 @device
-def locate(h: Layout, page: I32, size: I32, offset: I32) -> tuple[int, I32]:
-    """The address and the mask of the bit for a block at `offset`. Mid-slot, the mask is 0."""
-    slot, shift = divide(offset, size), words_shift(h, size)
-    mask = shift_left(narrow(slot * size) == offset, shift_right(slot, shift))
-    return bits_address(h, page, slot & (shift_left(1, shift) - 1)), mask
-
-
-@device
-def release(h: Layout, page: I32, size: I32, offset: I32) -> bool:
-    """Clear the bit of the block at `offset`. Returns whether it was live.
+def release(h: Layout, page: I32, offset: I32) -> bool:
+    """Clear the bit of the block at `offset`. Of several callers, one finds it set.
 
     The caller has fenced, so that the slot's next owner sees its writes as finished.
     """
-    address, mask = locate(h, page, size, offset)
-    return narrow(fetch_and32_relaxed(address, ~mask) & mask) != 0
+    word, bit = locate(h, offset)
+    taken = fetch_and32_relaxed(bits_address(h, page, word), ~shift_left(1, bit))
+    return shift_right(taken, bit) & 1 != 0
 
 
 @device
-def is_live(h: Layout, page: I32, size: I32, offset: I32) -> bool:
-    address, mask = locate(h, page, size, offset)
-    return narrow(load32_relaxed(address) & mask) != 0
+def is_live(h: Layout, page: I32, offset: I32) -> bool:
+    word, bit = locate(h, offset)
+    return shift_right(load32_relaxed(bits_address(h, page, word)), bit) & 1 != 0

@@ -9,7 +9,14 @@ from .._memory import Access
 from .._occupancy import SizeClassUse
 from . import slots, states
 from .allocator import pages_for
-from .layout import RUN_LENGTH_OFFSET, STATE_BYTES, Layout, page_address, state_address
+from .layout import (
+    RUN_LENGTH_OFFSET,
+    STATE_BYTES,
+    Layout,
+    bits_address,
+    page_address,
+    state_address,
+)
 from .size_classes import class_of, slot_bytes
 
 Ints = NDArray[np.int64]
@@ -27,8 +34,8 @@ class Pages:
         self.run_length: Ints = words[:, RUN_LENGTH_OFFSET // 8]
         self.count: Ints = state & states.COUNT_MASK
         self.size_class: Ints = (state >> states.CLASS_SHIFT) & states.CLASS_MASK
-        self.pins: Ints = (state >> states.PINS_SHIFT) & states.PINS_MASK
-        self.is_free = state & states.IN_USE == 0
+        self.stated_capacity: Ints = (state >> states.CAPACITY_SHIFT) & states.CAPACITY_MASK
+        self.is_free = self.count == 0
 
     @cached_property
     def slot_size(self) -> Ints:
@@ -90,9 +97,10 @@ def block_around(h: Layout, memory: Access, address: int) -> range:
         return range(0)
     if size := int(own.slot_size[0]):
         offset -= offset % size
-        word, mask = slots.locate(h, page, size, offset)
+        word, bit = slots.locate(h, offset)
+        is_live = int(memory.read(bits_address(h, page, word), 4).view("<u4")[0]) >> bit & 1
         start = page_address(h, page) + offset
-        return range(start, start + size if int(memory.read(word, 4).view("<u4")[0]) & mask else 0)
+        return range(start, start + size * is_live)
     first = page if own.run_length[0] else 0
     lengths = Pages(h, memory, first, page + 1).run_length
     for head in np.flatnonzero(lengths)[-1:].tolist():

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._handle import Handle
 from ._operations import build
 from ._primitives.arrays import element_dtype, host_array, view_function
-from ._primitives.handle_type import KernelArgument, heap_function, interpreted_words
+from ._primitives.handle_type import KernelArgument, heap_function, interpreted_handle
 from ._primitives.registry import F
 from ._scatter.allocator import SCATTER
 from ._sizes import integer
@@ -22,7 +21,7 @@ def _compiled_as(operation: str) -> Callable[[F], F]:
 
 
 def _interpret(operation: str, h: KernelArgument, **arguments: Any) -> Any:
-    handle = Handle(*interpreted_words(h, f"heap_{operation}"))
+    handle = interpreted_handle(h, f"heap_{operation}")
     values = [integer(value, f"heap_{operation}(): {name}") for name, value in arguments.items()]
     as_int64 = [(value + (1 << 63)) % (1 << 64) - (1 << 63) for value in values]
     result = getattr(OPERATIONS[h._strategy], operation)(handle, *as_int64)
@@ -87,6 +86,16 @@ def heap_malloc_pitched(h: KernelArgument, width_bytes: int, height: int) -> Any
 def heap_block_size(h: KernelArgument, p: int) -> Any:
     """The usable bytes of the live block at `p`, else 0."""
     return _interpret("block_size", h, p=p)
+
+
+@_compiled_as("host_malloc")
+def malloc_for_host(h: KernelArgument, nbytes: int) -> Any:
+    return _interpret("host_malloc", h, nbytes=nbytes)
+
+
+@_compiled_as("host_free")
+def free_for_host(h: KernelArgument, p: int) -> Any:
+    return _interpret("host_free", h, p=p)
 
 
 @view_function

@@ -1,7 +1,7 @@
-"""The two words that stand for a heap in compiled code, and what a strategy does with them."""
+"""What stands for a heap in compiled code, and what a strategy does with it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ._primitives.registry import I32
 
@@ -11,21 +11,27 @@ GRANULE = 16
 MAX_ALIGNMENT = 4096
 
 
-class Handle(NamedTuple):
-    origin: int
-    """The address of the first byte that can be handed out. Bookkeeping lies below it."""
-    geometry: int
-    """The strategy's packed description of the heap."""
+class Handle(Protocol):
+    """A strategy's named tuple of `int` fields and then `I32` fields, passed by value.
+
+    Kernel parameters are free operands on the GPU: they take no register and no load.
+    So a handle spells out every number that would otherwise be derived in each call.
+    """
+
+    @property
+    def origin(self) -> int:
+        """The address of the first byte that can be handed out. Bookkeeping lies below it."""
 
 
 class Strategy(NamedTuple):
     """The device functions that the public ones are built from. None records an error."""
 
-    malloc: Callable[[Handle, int, I32], int]
+    handle: type[Handle]
+    malloc: Callable[[Any, int, I32], int]
     """(nbytes, alignment) -> an address, or 0."""
-    free: Callable[[Handle, int], bool]
+    free: Callable[[Any, int], bool]
     """Whether the address was a live block."""
-    block_size: Callable[[Handle, int], int]
+    block_size: Callable[[Any, int], int]
     """Usable bytes of a live block, else 0."""
-    resize: Callable[[Handle, int, int], bool]
+    resize: Callable[[Any, int, int], bool]
     """(live block, nbytes) -> whether it now holds that many bytes, without moving."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _report
-from ._device_functions import OPERATIONS
+from ._device_functions import free_for_host, malloc_for_host
 from ._errors import HeapClosedError, HeapExhaustedError, InvalidFreeError
 from ._incidents import Incidents
 from ._memory import Access, Memory, choose_backend, source_for
@@ -49,8 +49,8 @@ class Heap(KernelArgument):
             raise ValueError(f"strategy must be 'scatter', not {strategy!r}")
         parse_size(size, "size", lambda share: 0)  # a typo is named before a missing GPU is
         page_bytes = None if page_size is None else parse_size(page_size, "page_size")
-        self._backend = choose_backend(backend)
-        source = source_for(self._backend, device)
+        backend = choose_backend(backend)
+        source = source_for(backend, device)
         self._size = parse_size(size, "size", source.share_of_free)
         if self._size < _MIN_SIZE:
             raise ValueError(
@@ -58,10 +58,9 @@ class Heap(KernelArgument):
             )
 
         memory = source.reserve(self._size)
-        self._host = ScatterHost(self._size, page_bytes, concurrent=self._backend == "cuda")
-        self._host.place(memory.address)
+        self._host = ScatterHost(memory.address, self._size, page_bytes, backend == "cuda")
+        super().__init__(backend, self._host.strategy, self._host.handle)
         self._memory: Memory | None = memory
-        self._strategy = self._host.strategy
         self._device = source.device
         self._lock = threading.RLock()
         self.reset()
@@ -129,8 +128,7 @@ class Heap(KernelArgument):
         """The address of a new block, or `HeapExhaustedError`."""
         nbytes = parse_size(nbytes, "nbytes")
         with self._access(stream) as memory:
-            operation = OPERATIONS[self._strategy].host_malloc
-            address = memory.call(operation, self._host.handle, min(nbytes, _INT64_MAX))
+            address = memory.call(malloc_for_host, self, min(nbytes, _INT64_MAX))
             if address == 0:
                 now = self._host.occupancy(memory, 0)
                 raise HeapExhaustedError(
@@ -143,8 +141,7 @@ class Heap(KernelArgument):
         """Free a block, or raise `InvalidFreeError`. 0 is ignored."""
         p = integer(p, "p")
         with self._access(stream) as memory:
-            operation = OPERATIONS[self._strategy].host_free
-            if p and not (0 < p <= _INT64_MAX and memory.call(operation, self._host.handle, p)):
+            if p and not (0 < p <= _INT64_MAX and memory.call(free_for_host, self, p)):
                 raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
 
     def read(
@@ -205,9 +202,8 @@ class Heap(KernelArgument):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a heap cannot be pickled or copied: its addresses belong to this process")
 
-    def _words(self) -> tuple[int, int]:
+    def _require_usable(self) -> None:
         self._open_memory().require_usable_by_kernels()
-        return self._host.handle
 
     def _open_memory(self) -> Memory:
         memory = self._memory

@@ -29,11 +29,12 @@ class Operations(NamedTuple):
 
 
 def build(name: str, strategy: Strategy) -> Operations:
-    try_malloc, try_free, block_size, try_resize = strategy
+    handle, try_malloc, try_free, block_size, try_resize = strategy
 
     def operation(function: F) -> F:
         # Compiled symbols are named after this, and cached code of two strategies can meet.
         function.__qualname__ = f"{name}_{function.__name__}"
+        function.__annotations__["h"] = handle
         return device(function)
 
     @operation

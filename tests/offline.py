@@ -8,9 +8,13 @@ from unittest import mock
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
 
+from gpualloc import Heap
 from gpualloc._primitives.handle_type import heap_type
 
-GPU_HEAP = heap_type("cuda", "scatter")
+
+def gpu_heap_type(**options):
+    with Heap("1MiB", backend="cpu", **options) as h:
+        return heap_type("cuda", h._type.strategy, h._type.count)
 
 
 @dataclass

@@ -8,7 +8,6 @@ import numpy as np
 from numba.core import config
 from numpy.typing import NDArray
 
-from .._handle import Handle
 from .._sizes import integer
 
 BACKENDS = ("cuda", "cpu", "simulator")
@@ -20,7 +19,7 @@ class Access(Protocol):
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
     def write(self, address: int, data: NDArray[Any]) -> None: ...
     def zero(self, address: int, nbytes: int) -> None: ...
-    def call(self, function: Callable[[Handle, int], int], handle: Handle, value: int) -> int: ...
+    def call(self, function: Callable[..., Any], heap: Any, value: int) -> int: ...
 
 
 class Memory(Protocol):

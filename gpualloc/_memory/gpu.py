@@ -15,7 +15,6 @@ from numba.cuda.core.errors import NumbaPerformanceWarning
 from numpy.typing import NDArray
 
 from .._errors import HeapClosedError, HeapExhaustedError
-from .._handle import Handle
 from .._primitives.atomics import store_relaxed
 from .._report import MAILBOX
 from .._sizes import format_size
@@ -112,7 +111,7 @@ def _buffer_id(address: int) -> int | None:
     return int(number) if status == driver.CUresult.CUDA_SUCCESS else None
 
 
-def _release(address: int, buffer: int, context: Any) -> None:
+def _release(address: int, buffer: int | None, context: Any) -> None:
     if _buffer_id(address) == buffer:
         driver.cuCtxPushCurrent(context)
         driver.cuCtxSynchronize()
@@ -139,18 +138,19 @@ class _StreamAccess:
     def zero(self, address: int, nbytes: int) -> None:
         self._finish(driver.cuMemsetD8Async(address, 0, nbytes, self._stream))
 
-    def call(self, function: Callable[[Handle, int], int], handle: Handle, value: int) -> int:
+    def call(self, function: Callable[..., Any], heap: Any, value: int) -> int:
         stream = cuda.external_stream(self._stream) if self._stream else 0
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NumbaPerformanceWarning)  # a grid of one is meant
             launch = _kernel(function)[1, 1, stream]
-        launch(handle.origin, handle.geometry, value)
-        return int(self.read(handle.origin + MAILBOX, 8).view(np.int64)[0])
+        mailbox = heap._handle.origin + MAILBOX
+        launch(heap, value, mailbox)
+        return int(self.read(mailbox, 8).view(np.int64)[0])
 
 
 @functools.cache
-def _kernel(function: Callable[[Handle, int], int]) -> Any:
-    def answer(origin: int, geometry: int, value: int) -> None:
-        store_relaxed(origin + MAILBOX, function(Handle(origin, geometry), value))
+def _kernel(function: Callable[..., Any]) -> Any:
+    def answer(heap: Any, value: int, mailbox: int) -> None:
+        store_relaxed(mailbox, function(heap, value))
 
     return cuda.jit(answer)

@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import HeapExhaustedError
-from .._handle import Handle
 from .._primitives.arrays import host_array
 from .._sizes import format_size
 
@@ -33,7 +32,7 @@ def free_host_bytes() -> int:
 
 
 class Host:
-    device = None
+    device: int | None = None
 
     def __init__(self, compiled: bool) -> None:
         self._compiled = compiled
@@ -79,11 +78,11 @@ class HostMemory:
     def zero(self, address: int, nbytes: int) -> None:
         ctypes.memset(address, 0, nbytes)
 
-    def call(self, function: Callable[[Handle, int], int], handle: Handle, value: int) -> int:
+    def call(self, function: Callable[..., Any], heap: Any, value: int) -> int:
         # Interpreted atomics share a lock that compiled threads know nothing of.
-        return int((_compile(function) if self._compiled else function)(handle, value))
+        return int((_compile(function) if self._compiled else function)(heap, value))
 
 
 @functools.cache
-def _compile(function: Callable[[Handle, int], int]) -> Any:
-    return numba.njit(lambda handle, value: function(handle, value))
+def _compile(function: Callable[..., Any]) -> Any:
+    return numba.njit(lambda heap, value: function(heap, value))

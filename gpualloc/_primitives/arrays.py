@@ -54,7 +54,9 @@ def _element_type(dtype: Any, function_name: str) -> Any:
 
 def element_dtype(given: Any) -> np.dtype[Any]:
     """A NumPy dtype or Numba type as a dtype, unless a GPU would fault on its fields."""
-    dtype = np.dtype(numpy_support.as_dtype(given) if isinstance(given, types.Type) else given)
+    if isinstance(given, types.Type):
+        given = numpy_support.as_dtype(given)
+    dtype: np.dtype[Any] = np.dtype(given)
     if dtype.hasobject:
         raise TypeError(f"a block cannot hold Python objects, as dtype {dtype} does")
     for path, offset, field in _scalar_fields(dtype, "", 0):
@@ -92,7 +94,8 @@ def _lower_view(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     element = context.get_data_type(array_type.dtype)
     intp = context.get_value_type(types.intp)
     itemsize = intp(context.get_abi_sizeof(element))
-    strides, stride, count = [], itemsize, intp(1)
+    strides: list[Any] = []
+    stride, count = itemsize, intp(1)
     for extent in reversed(shape):
         strides.insert(0, stride)
         stride, count = builder.mul(stride, extent), builder.mul(count, extent)
@@ -121,6 +124,6 @@ def host_array(
         return np.empty(shape, dtype)
     if pitch is not None and shape:
         nbytes, strides[0] = (shape[0] - 1) * pitch + strides[0], pitch
-    memory = (ctypes.c_char * nbytes).from_address(address)
-    memory.owner = owner  # type: ignore[attr-defined]
+    memory: Any = (ctypes.c_char * nbytes).from_address(address)
+    memory.owner = owner
     return np.ndarray(shape, dtype, memory, strides=strides)

@@ -79,3 +79,17 @@ fetch_add32_relaxed = _atomic("add", 32, "relaxed")
 fetch_min32_relaxed = _atomic("min", 32, "relaxed")
 fetch_or32_acquire = _atomic("or", 32, "acquire")
 fetch_and32_relaxed = _atomic("and", 32, "relaxed")
+
+
+def load_four32_relaxed(address: int) -> tuple[I32, I32, I32, I32]:
+    """The words of 16 aligned bytes, in one trip to memory. Each is atomic, but not all four."""
+    first, second, third, fourth = (load32_relaxed(address + 4 * k) for k in range(4))
+    return first, second, third, fourth
+
+
+def _lower_load_four(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    words = (gpu if targets_gpu(context) else cpu).load_four(builder, *args)
+    return context.make_tuple(builder, signature.return_type, words)
+
+
+define_typed(load_four32_relaxed, _lower_load_four)

@@ -22,6 +22,11 @@ def access(builder: Any, operation: str, bits: int, order: str, address: Any, *v
     return builder.atomic_rmw(_LLVM_NAMES.get(operation, operation), pointer, *values, order)
 
 
+def load_four(builder: Any, address: Any) -> list[Any]:
+    addresses = (builder.add(address, _I64(4 * k)) for k in range(4))
+    return [access(builder, "load", 32, "relaxed", each) for each in addresses]
+
+
 def fence_acq_rel(builder: Any) -> None:
     builder.fence("acq_rel")
 

@@ -11,8 +11,8 @@ _CONSTRAINT = {32: "r", 64: "l"}
 
 def _ptx(builder: Any, text: str, result: Any, *args: Any) -> Any:
     """One instruction that the compiler may not drop, copy or move across memory accesses."""
-    returns = not isinstance(result, ir.VoidType)
-    constraints = ["=" + _CONSTRAINT[result.width]] if returns else []
+    outputs = () if isinstance(result, ir.VoidType) else getattr(result, "elements", [result])
+    constraints = ["=" + _CONSTRAINT[output.width] for output in outputs]
     constraints += [_CONSTRAINT[arg.type.width] for arg in args] + ["~{memory}"]
     signature = ir.FunctionType(result, [arg.type for arg in args])
     assembly = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=True)
@@ -30,6 +30,12 @@ def access(builder: Any, operation: str, bits: int, order: str, address: Any, *v
     operands = "$2, $3" if operation == "cas" else "$2"
     text = f"atom.{scope}.{operation}.{kind}{bits} $0, [$1], {operands};"
     return _ptx(builder, text, word, address, *values)
+
+
+def load_four(builder: Any, address: Any) -> list[Any]:
+    text = "ld.relaxed.gpu.global.v4.b32 {$0, $1, $2, $3}, [$4];"
+    words = _ptx(builder, text, ir.LiteralStructType([_I32] * 4), address)
+    return [builder.extract_value(words, k) for k in range(4)]
 
 
 def fence_acq_rel(builder: Any) -> None:

@@ -2,15 +2,17 @@
 
 import functools
 import hashlib
+import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.core.extending import NativeValue, models, register_model, typeof_impl, unbox
 from numba.cuda.typing.typeof import typeof_impl as cuda_typeof_impl
 
-from .registry import F, call, define, signature_of, targets_gpu
+from .registry import F, call, define, numba_type, signature_of, targets_gpu
 from .simulator import in_simulated_kernel, require_argument
 
 _CALLERS = {
@@ -21,26 +23,30 @@ _CALLERS = {
 
 
 class KernelArgument:
-    """An object that compiled code receives as two 64-bit words."""
+    """An object that compiled code receives as its handle, packed into 64-bit words."""
 
-    _backend: str
-    _strategy: str
+    def __init__(self, backend: str, strategy: str, handle: Any) -> None:
+        self._backend, self._strategy, self._handle = backend, strategy, handle
+        fields = "".join("q" if kind == types.int64 else "i" for kind in numba_type(type(handle)))
+        packed = struct.pack(f"<{fields}", *handle)
+        self._words = tuple(memoryview(packed + bytes(-len(packed) % 8)).cast("q"))
+        self._type = heap_type(backend, strategy, len(self._words))
 
-    def _words(self) -> tuple[int, int]:
-        """The words, or an error if the object is no longer fit to be passed."""
+    def _require_usable(self) -> None:
+        """Raise if the object is no longer fit to be passed."""
         raise NotImplementedError
 
-    def _words_for(self, backend: str) -> tuple[int, int]:
-        words = self._words()
+    def _words_for(self, backend: str) -> tuple[int, ...]:
+        self._require_usable()
         _require_backend(self._backend, backend)
-        return words
+        return self._words
 
-    def _cpu_words(self) -> tuple[int, int]:
+    def _cpu_words(self) -> tuple[int, ...]:
         return self._words_for("cpu")
 
     # numba-cuda passes a tuple-typed argument by iterating over it.
     def __len__(self) -> int:
-        return 2
+        return len(self._words)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._words_for("cuda"))
@@ -54,29 +60,28 @@ def _require_backend(actual: str, needed: str) -> None:
         )
 
 
-_WORDS = (types.int64, types.int64)
+_WORD = types.CPointer(types.uint8)
+"""Not an integer type, because numba-cuda's launcher passes pointers several times faster."""
 
 
 class HeapType(types.Type):  # type: ignore[misc]
     """A heap's Numba type. Its name holds a digest of gpualloc's source, so that
     `cache=True` never serves code that another version compiled."""
 
-    def __init__(self, backend: str, strategy: str) -> None:
+    def __init__(self, backend: str, strategy: str, words: int) -> None:
         self.backend, self.strategy = backend, strategy
+        self.types, self.count = (_WORD,) * words, words
         super().__init__(f"Heap({backend}, {strategy}, {_source_digest()})")
 
     def __len__(self) -> int:
-        return len(_WORDS)
+        return self.count
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_WORDS)
+        return iter(self.types)
 
 
 class _GpuHeapType(HeapType, types.BaseTuple):  # type: ignore[misc]
     """A tuple to the kernel launcher. On the CPU, `prange` would take a tuple for a shape."""
-
-    types = _WORDS
-    count = len(_WORDS)
 
 
 register_model(HeapType)(models.TupleModel)
@@ -84,8 +89,8 @@ register_model(_GpuHeapType)(models.TupleModel)
 
 
 @functools.cache
-def heap_type(backend: str, strategy: str) -> HeapType:
-    return (_GpuHeapType if backend == "cuda" else HeapType)(backend, strategy)
+def heap_type(backend: str, strategy: str, words: int) -> HeapType:
+    return (_GpuHeapType if backend == "cuda" else HeapType)(backend, strategy, words)
 
 
 @functools.cache
@@ -103,7 +108,7 @@ def _typeof(heap: KernelArgument, context: Any) -> HeapType:
             "a heap cannot be captured as a global or closure variable, because its address "
             "would be compiled into the code; pass it as an argument"
         )
-    return heap_type(heap._backend, heap._strategy)
+    return heap._type
 
 
 @cuda_typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]
@@ -119,7 +124,9 @@ def _unbox(kind: HeapType, heap: Any, c: Any) -> Any:
     words = c.pyapi.call_method(heap, "_cpu_words", ())
     failed = cgutils.is_null(c.builder, words)
     with c.builder.if_then(c.builder.not_(failed)):
-        values = [c.pyapi.long_as_longlong(c.pyapi.tuple_getitem(words, i)) for i in range(2)]
+        numbers = (c.pyapi.tuple_getitem(words, i) for i in range(kind.count))
+        pointer = c.context.get_value_type(_WORD)
+        values = [c.builder.inttoptr(c.pyapi.long_as_longlong(n), pointer) for n in numbers]
         c.builder.store(c.context.make_tuple(c.builder, kind, values), result)
         c.pyapi.decref(words)
     return NativeValue(c.builder.load(result), is_error=failed)
@@ -145,14 +152,24 @@ def heap_function(select: Callable[[str], Callable[..., Any]]) -> Callable[[F], 
 
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             work = select(signature.args[0].strategy)
-            words = cgutils.unpack_tuple(builder, args[0])
-            handle = context.make_tuple(builder, signature_of(work).args[0], words)
+            handle = _unpack(context, builder, signature_of(work).args[0], args[0])
             return call(context, builder, work, (handle, *args[1:]))
 
         define(function, typer, lower)
         return function
 
     return register
+
+
+def _unpack(context: Any, builder: Any, handle_type: Any, heap: Any) -> Any:
+    word = ir.IntType(64)
+    words = [builder.ptrtoint(pointer, word) for pointer in cgutils.unpack_tuple(builder, heap)]
+    fields, place = [], 0
+    for kind in handle_type:
+        shifted = builder.lshr(words[place // 64], word(place % 64))
+        fields.append(builder.trunc(shifted, ir.IntType(kind.bitwidth)))
+        place += kind.bitwidth
+    return context.make_tuple(builder, handle_type, fields)
 
 
 def require_integer_type(given: Any, what: str) -> None:
@@ -164,17 +181,17 @@ def require_integer_type(given: Any, what: str) -> None:
         )
 
 
-def interpreted_words(heap: Any, function_name: str) -> tuple[int, int]:
-    """The words of a heap that uncompiled code has passed to a device function."""
+def interpreted_handle(heap: Any, function_name: str) -> Any:
+    """The handle of a heap that uncompiled code has passed to a device function."""
     if not isinstance(heap, KernelArgument):
         raise TypeError(f"{function_name}() takes a heap first, not {type(heap).__name__}")
+    heap._require_usable()
     if in_simulated_kernel():
         require_argument(heap)
-        return heap._words_for("simulator")
-    words = heap._words()
-    if heap._backend == "cuda" or (heap._backend == "cpu" and not config.DISABLE_JIT):
+        _require_backend(heap._backend, "simulator")
+    elif heap._backend == "cuda" or (heap._backend == "cpu" and not config.DISABLE_JIT):
         raise TypeError(
             f"{function_name}() on this heap can only be called in {_CALLERS[heap._backend]}; "
             "from Python use the heap's own methods, such as h.malloc() and h.free()"
         )
-    return words
+    return heap._handle

@@ -8,7 +8,7 @@ from llvmlite import ir
 from .registry import I32, F, define_typed
 
 _MASK = 0xFFFF_FFFF
-_I32 = ir.IntType(32)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 _ZERO_IS_UNDEFINED = ir.IntType(1)(1)
 
 
@@ -53,6 +53,11 @@ def shift_left(x: I32, n: I32) -> I32:
 def shift_right(x: I32, n: I32) -> I32:
     """`n` is below 32."""
     return (x & _MASK) >> n
+
+
+@_instruction(lambda builder, x, y: builder.mul(builder.zext(x, _I64), builder.zext(y, _I64)))
+def wide_product(x: I32, y: I32) -> int:
+    return (x & _MASK) * y
 
 
 @_instruction(lambda builder, x, y: builder.udiv(x, y))

@@ -4,7 +4,7 @@ Every collective names the whole of `warp`, the lanes that arrived together, so 
 warp stays converged however its lanes are grouped.
 """
 
-from .._handle import GRANULE, Handle, Strategy
+from .._handle import GRANULE, Strategy
 from .._primitives.atomics import load_relaxed
 from .._primitives.integers import (
     count_bits,
@@ -12,9 +12,9 @@ from .._primitives.integers import (
     lowest_bit,
     narrow,
     scramble,
-    shift_left,
     shift_right,
     smaller,
+    wide_product,
 )
 from .._primitives.lanes import (
     active_lanes,
@@ -29,20 +29,19 @@ from .._primitives.lanes import (
 from .._primitives.registry import I32, device
 from . import cursors, pages, runs, search, slots
 from .hints import NO_LIST
-from .layout import Layout, page_address, page_at, state_address, unpack
-from .runs import NO_PAGE
+from .layout import NO_PAGE, Layout, page_address, page_at, state_address
 from .size_classes import class_of, slot_bytes, slots_per_page
 from .states import class_in, count_in, has_seen_frees, position_in
 
 
 @device
-def malloc(handle: Handle, nbytes: int, alignment: I32) -> int:
-    h = unpack(handle)
-    if (nbytes < 0) | (nbytes > h.page_count << h.page_shift):
-        return 0
-    if nbytes <= shift_left(1, h.page_shift - 1) and alignment <= shift_left(1, h.page_shift - 1):
-        rounded = (nbytes - (nbytes > 0) | alignment - 1) + 1
+def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
+    half_page = shift_right(h.page_size, 1)
+    if (nbytes >= 0) & (nbytes <= half_page) & (alignment <= half_page):
+        rounded = (narrow(nbytes) - (narrow(nbytes) > 0) | alignment - 1) + 1
         return _malloc_slot(h, class_of(rounded), alignment == GRANULE)
+    if (nbytes < 0) | (nbytes > wide_product(h.page_count, h.page_size)):
+        return 0
     head = runs.allocate(h, pages_for(h, nbytes))
     return 0 if head == NO_PAGE else page_address(h, head)
 
@@ -62,7 +61,7 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
 
     # Those whose tickets point at one page are a party, and its leader reserves for all.
     capacity = slots_per_page(h, size_class)
-    depth = smaller(divide(ticket, capacity), shift_left(1, h.depth_shift))
+    depth = smaller(divide(ticket, capacity), h.depth_mask + 1)
     party = narrow(group & match_any(warp, depth))
     seat = count_bits(party & lanes_below())
     page = page_at(h, column, depth)
@@ -80,9 +79,9 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))
 
     if ballot(warp, waiting) != 0:
-        found = _search_together(h, warp, party, waiting, column, size_class, ticket, borrow)
-        if waiting:
-            page, size_class, position = found
+        page, size_class, position = _search_together(
+            h, warp, party, waiting, column, ticket, borrow, (page, size_class, position)
+        )
         capacity = slots_per_page(h, size_class)
     if page == NO_PAGE:
         return 0
@@ -99,41 +98,40 @@ def _search_together(
     party: I32,
     waiting: bool,
     column: I32,
-    size_class: I32,
     ticket: I32,
     borrow: bool,
+    reservation: tuple[I32, I32, I32],
 ) -> tuple[I32, I32, I32]:
-    """A reservation for each waiting lane: its page, or NO_PAGE; the class; the position.
+    """Replace each waiting lane's reservation: its page, or NO_PAGE; the class; the position.
 
     Parties are halved each round, so that scattered holes are searched for in parallel.
     """
-    result = narrow(NO_PAGE), size_class, narrow(0)
+    page, size_class, position = reservation
     pending = ballot(warp, waiting)
     while pending != 0:
         party = narrow(party & pending)
-        seat = count_bits(party & lanes_below())
-        granted, page, page_class, position = narrow(0), narrow(0), size_class, narrow(0)
-        if waiting & (seat == 0):
-            granted, page, page_class, position = search.reserve(
+        granted = narrow(0)
+        if waiting & (narrow(party & lanes_below()) == 0):
+            granted, page, size_class, position = search.reserve(
                 h, column, size_class, ticket, count_bits(party), borrow
             )
         sync_lanes(warp)  # passes the leader's acquire on to its party
-        leader = lowest_bit(party if waiting else warp)
+        seat, leader = count_bits(party & lanes_below()), lowest_bit(party if waiting else warp)
         granted = shuffle(warp, granted, leader)
-        page = shuffle(warp, page, leader)
-        page_class = shuffle(warp, page_class, leader)
-        position = narrow(shuffle(warp, position, leader) + seat)
-        if waiting & (seat < granted):
-            result = page, page_class, position
-        waiting = waiting & (granted != 0) & (seat >= granted)
+        offer = (
+            shuffle(warp, page, leader),
+            shuffle(warp, size_class, leader),
+            narrow(shuffle(warp, position, leader) + seat),
+        )
+        if waiting & ((seat < granted) | (granted == 0)):
+            waiting, (page, size_class, position) = False, offer
         pending = ballot(warp, waiting)
         party = narrow(party & match_any(warp, narrow(2 * seat - granted) < count_bits(party)))
-    return result
+    return page, size_class, position
 
 
 @device
-def free(handle: Handle, address: int) -> bool:
-    h = unpack(handle)
+def free(h: Layout, address: int) -> bool:
     page, offset = _page_and_offset(h, address)
     if page == NO_PAGE:
         return False
@@ -151,8 +149,7 @@ def free(handle: Handle, address: int) -> bool:
 
 
 @device
-def block_size(handle: Handle, address: int) -> int:
-    h = unpack(handle)
+def block_size(h: Layout, address: int) -> int:
     page, offset = _page_and_offset(h, address)
     if page == NO_PAGE:
         return 0
@@ -162,12 +159,11 @@ def block_size(handle: Handle, address: int) -> int:
 
 
 @device
-def resize(handle: Handle, address: int, nbytes: int) -> bool:
-    h = unpack(handle)
-    usable = block_size(handle, address)
+def resize(h: Layout, address: int, nbytes: int) -> bool:
+    usable = block_size(h, address)
     if (nbytes < 0) | (nbytes > usable):
         return False
-    if usable > shift_left(1, h.page_shift):
+    if usable > h.page_size:
         runs.shrink(h, _page_and_offset(h, address)[0], pages_for(h, nbytes))
     return True
 
@@ -182,10 +178,10 @@ def pages_for(h: Layout, nbytes: int) -> I32:
 def _page_and_offset(h: Layout, address: int) -> tuple[I32, I32]:
     """Where an address lies. The page is NO_PAGE where no block could start."""
     distance = address - h.origin
-    inside = (address >= h.origin) & (distance < h.page_count << h.page_shift)
+    inside = (address >= h.origin) & (distance < wide_product(h.page_count, h.page_size))
     inside &= address & (GRANULE - 1) == 0
     page = narrow(distance >> h.page_shift) if inside else narrow(NO_PAGE)
-    return page, distance & (shift_left(1, h.page_shift) - 1)
+    return page, distance & (h.page_size - 1)
 
 
-SCATTER = Strategy(malloc, free, block_size, resize)
+SCATTER = Strategy(Layout, malloc, free, block_size, resize)

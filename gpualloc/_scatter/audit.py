@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .._errors import HeapCorruptionError
 from .._memory import Access
 from . import hints
-from .layout import BITS_SHIFT, REGION_PAGES, SUMMARY_LISTS, Layout, bits_address, pattern_address
+from .layout import REGION_PAGES, SUMMARY_LISTS, Layout, bits_address, pattern_address
 from .planning import pages_by_hint, patterns
 from .states import RUN_HEAD, RUN_TAIL
 from .survey import Pages
@@ -63,7 +63,7 @@ def _verify_runs(p: Pages) -> None:
 
 def _verify_slot_bits(p: Pages, memory: Access) -> None:
     h = p.h
-    page_bytes = p.page_size >> BITS_SHIFT
+    page_bytes = 1 << h.bits_shift
     step = max(_BYTES_AT_ONCE // page_bytes, 1)
     counted = np.zeros(h.page_count, np.int64)
     has_stray_bits = np.zeros(h.page_count, bool)

@@ -9,7 +9,7 @@ then keep out of each other's way, and out of the way of runs.
 """
 
 from .._primitives.atomics import fetch_add32_relaxed, fetch_min32_relaxed, store32_relaxed
-from .._primitives.integers import narrow, scramble, shift_right
+from .._primitives.integers import narrow, scramble
 from .._primitives.registry import I32, device
 from .layout import Layout, cursor_address, place_of
 
@@ -38,16 +38,11 @@ def rewind(h: Layout, page: I32, size_class: I32, capacity: I32, count: I32) -> 
     An empty page high in the heap is better left to runs, so it sends the cursor home.
     """
     column, depth = place_of(h, page)
-    if (count == 0) & (depth >= _quarter(h)):
+    if (count == 0) & (depth >= h.quarter_depth):
         depth = home_depth(h, size_class)
     fetch_min32_relaxed(cursor_address(h, column, size_class), depth * capacity + count)
 
 
 @device
 def home_depth(h: Layout, size_class: I32) -> I32:
-    return (scramble(size_class) * _quarter(h)) >> 16
-
-
-@device
-def _quarter(h: Layout) -> I32:
-    return shift_right(h.page_count, h.column_shift + 2)
+    return (scramble(size_class) * h.quarter_depth) >> 16

@@ -30,6 +30,7 @@ from .._primitives.integers import (
     shift_left,
     shift_right,
     smaller,
+    wide_product,
 )
 from .._primitives.registry import I32, device
 from .layout import IN_REGION, REGION_PAGES, REGION_SHIFT, Layout
@@ -47,7 +48,7 @@ _ONE_VERSION = 1 << _VERSION_SHIFT
 
 @device
 def word_address(h: Layout, word: I32) -> int:
-    return h.hints + narrow(8 * word)
+    return h.hints + wide_product(word, 8)
 
 
 @device

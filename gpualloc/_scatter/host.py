@@ -1,31 +1,23 @@
 """The host's side of a scatter heap, as `Heap` uses it."""
 
-from .._handle import MAX_ALIGNMENT, Handle
 from .._memory import Access
 from .._occupancy import Occupancy
 from . import audit, planning, survey
-from .layout import bookkeeping_bytes, unpack
 
 
 class ScatterHost:
     strategy = "scatter"
 
-    def __init__(self, size: int, page_size: int | None, concurrent: bool) -> None:
+    def __init__(self, address: int, size: int, page_size: int | None, concurrent: bool) -> None:
         self._size = size
-        self._geometry = planning.plan(size, page_size, concurrent)
-
-    def place(self, address: int) -> None:
-        """Lay the heap out in the memory that starts at `address`."""
-        origin = address + bookkeeping_bytes(self._geometry)
-        self.handle = Handle(origin + -origin % MAX_ALIGNMENT, self._geometry)
-        self.layout = unpack(self.handle)
-        self.page_size = 1 << self.layout.page_shift
+        self.handle = planning.plan(address, size, page_size, concurrent)
+        self.page_size = self.handle.page_size
 
     def clear(self, memory: Access) -> None:
-        planning.clear(self.layout, memory)
+        planning.clear(self.handle, memory)
 
     def occupancy(self, memory: Access, failed_allocations: int) -> Occupancy:
-        pages = survey.Pages(self.layout, memory)
+        pages = survey.Pages(self.handle, memory)
         rows = pages.rows()
         return Occupancy(
             size=self._size,
@@ -38,10 +30,10 @@ class ScatterHost:
         )
 
     def capacity(self, memory: Access, nbytes: int) -> int:
-        return survey.Pages(self.layout, memory).capacity(nbytes)
+        return survey.Pages(self.handle, memory).capacity(nbytes)
 
     def block_around(self, memory: Access, address: int) -> range:
-        return survey.block_around(self.layout, memory, address)
+        return survey.block_around(self.handle, memory, address)
 
     def verify(self, memory: Access) -> None:
-        audit.verify(self.layout, memory)
+        audit.verify(self.handle, memory)

@@ -18,12 +18,15 @@ free pages, and list c marks the pages of size class c that have room.
 from typing import NamedTuple
 
 from .. import _report
-from .._handle import MAX_ALIGNMENT, Handle
-from .._primitives.integers import narrow, shift_left, shift_right
+from .._handle import MAX_ALIGNMENT
+from .._primitives.integers import narrow, shift_left, shift_right, wide_product
 from .._primitives.registry import I32, device
 
 MIN_PAGE_SHIFT, MAX_PAGE_SHIFT = 12, 22
 MAX_PAGES = 1 << 22
+NO_PAGE = -1
+MAX_HEAP_BYTES = 1 << 41
+"""Words of slot bits are numbered in 32 bits."""
 
 REGION_SHIFT = 5
 REGION_PAGES = 1 << REGION_SHIFT
@@ -32,80 +35,87 @@ IN_REGION = REGION_PAGES - 1
 STATE_BYTES = 32
 """A page's state word and run length, alone in a cache sector."""
 RUN_LENGTH_OFFSET = 8
-BITS_SHIFT = 7
+_BYTES_PER_BITS_BYTE_SHIFT = 7
 """A page has a slot bit for every 16 bytes: one byte of bits for every 2^7."""
 CURSOR_BYTES = 4
-COLUMN_CURSOR_BYTES = 256 * CURSOR_BYTES
+COLUMN_CURSORS = 256
 SUMMARY_LISTS = 8
 """The hints' summary words fill the space of this many lists, ahead of list 0."""
 
-# The fields of `Handle.geometry`, a byte each, under the page count.
-_PAGE_SHIFT, _COLUMN_SHIFT, _DEPTH_SHIFT, _LAST_CLASS, _PAGE_COUNT = 0, 8, 16, 24, 32
-
 
 class Layout(NamedTuple):
+    """A scatter heap's handle."""
+
     origin: int
     bits: int
     states: int
     cursors: int
     hints: int
     page_count: I32
+    page_size: I32
     page_shift: I32
+    bits_shift: I32
+    """log2 of the bytes of slot bits that a page has."""
     column_shift: I32
     """log2 of the number of columns."""
+    column_mask: I32
     depth_shift: I32
     """log2 of the hint bits that a column has in each list."""
+    depth_mask: I32
     list_shift: I32
     """log2 of the hint bits in a list."""
+    list_bits: I32
+    quarter_depth: I32
     last_class: I32
 
 
-@device
-def unpack(handle: Handle) -> Layout:
-    """Spell the geometry out. On the GPU this is arithmetic on constants, with no load."""
-    geometry = handle.geometry
-    page_count = narrow(geometry >> _PAGE_COUNT)
-    page_shift = narrow((geometry >> _PAGE_SHIFT) & 31)
-    column_shift = narrow((geometry >> _COLUMN_SHIFT) & 31)
-    depth_shift = narrow((geometry >> _DEPTH_SHIFT) & 31)
-    last_class = narrow((geometry >> _LAST_CLASS) & 255)
-    list_shift = narrow(column_shift + depth_shift)
-    bits = handle.origin - _report.BYTES - (page_count << (page_shift - BITS_SHIFT))
-    states = (
-        bits - shift_left(last_class, page_shift - BITS_SHIFT) - narrow(page_count * STATE_BYTES)
-    )
-    cursors = states - shift_left(COLUMN_CURSOR_BYTES, column_shift)
-    hints = cursors - shift_left(8 * (SUMMARY_LISTS + 1 + last_class), list_shift - REGION_SHIFT)
+def lay_out(
+    address: int, page_count: int, page_shift: int, column_shift: int, last_class: int
+) -> Layout:
+    """The layout of a heap whose memory starts at `address`."""
+    rows = -(-page_count >> REGION_SHIFT + column_shift)
+    depth_shift = (rows - 1).bit_length() + REGION_SHIFT
+    list_shift, bits_shift = column_shift + depth_shift, page_shift - _BYTES_PER_BITS_BYTE_SHIFT
+    # Distances below the origin:
+    bits = _report.BYTES + (page_count << bits_shift)
+    states = bits + (last_class << bits_shift) + page_count * STATE_BYTES
+    cursors = states + (COLUMN_CURSORS * CURSOR_BYTES << column_shift)
+    hints = cursors + (8 * (SUMMARY_LISTS + 1 + last_class) << list_shift - REGION_SHIFT)
+    origin = -(-(address + hints) // MAX_ALIGNMENT) * MAX_ALIGNMENT
     return Layout(
-        handle.origin, bits, states, cursors, hints,
-        page_count, page_shift, column_shift, depth_shift, list_shift, last_class,
+        origin, origin - bits, origin - states, origin - cursors, origin - hints,
+        page_count=page_count, page_size=1 << page_shift, page_shift=page_shift,
+        bits_shift=bits_shift, column_shift=column_shift, column_mask=(1 << column_shift) - 1,
+        depth_shift=depth_shift, depth_mask=(1 << depth_shift) - 1,
+        list_shift=list_shift, list_bits=1 << list_shift,
+        quarter_depth=page_count >> column_shift + 2, last_class=last_class,
     )  # fmt: skip
 
 
 @device
 def page_address(h: Layout, page: I32) -> int:
-    return h.origin + (page << h.page_shift)
+    return h.origin + wide_product(page, h.page_size)
 
 
 @device
 def state_address(h: Layout, page: I32) -> int:
-    return h.states + narrow(page * STATE_BYTES)
+    return h.states + wide_product(page, STATE_BYTES)
 
 
 @device
 def bits_address(h: Layout, page: I32, word: I32) -> int:
-    return h.bits + (page << (h.page_shift - BITS_SHIFT)) + narrow(4 * word)
+    return h.bits + wide_product(shift_left(page, h.bits_shift - 2) + word, 4)
 
 
 @device
 def pattern_address(h: Layout, size_class: I32, word: I32) -> int:
     """Patterns have the shape of slot bits, and count down from them."""
-    return h.bits + narrow(4 * word - shift_left(size_class, h.page_shift - BITS_SHIFT))
+    return h.bits + narrow(4 * word - shift_left(size_class, h.bits_shift))
 
 
 @device
 def cursor_address(h: Layout, column: I32, size_class: I32) -> int:
-    return h.cursors + narrow(column * COLUMN_CURSOR_BYTES + size_class * CURSOR_BYTES)
+    return h.cursors + wide_product(column * COLUMN_CURSORS + size_class, CURSOR_BYTES)
 
 
 @device
@@ -119,7 +129,7 @@ def page_at(h: Layout, column: I32, depth: I32) -> I32:
 @device
 def place_of(h: Layout, page: I32) -> tuple[I32, I32]:
     """A page's column and depth."""
-    column = shift_right(page, REGION_SHIFT) & (shift_left(1, h.column_shift) - 1)
+    column = shift_right(page, REGION_SHIFT) & h.column_mask
     return column, (shift_right(page, h.column_shift) & ~IN_REGION) + (page & IN_REGION)
 
 
@@ -134,30 +144,11 @@ def hint_of(h: Layout, hint_list: I32, page: I32) -> I32:
 @device
 def hinted(h: Layout, hint: I32) -> tuple[I32, I32]:
     """The list and the page that a bit stands for."""
-    column = shift_right(hint, h.depth_shift) & (shift_left(1, h.column_shift) - 1)
-    page = page_at(h, column, hint & (shift_left(1, h.depth_shift) - 1))
+    column = shift_right(hint, h.depth_shift) & h.column_mask
+    page = page_at(h, column, hint & h.depth_mask)
     return shift_right(hint, h.list_shift) - SUMMARY_LISTS, page
 
 
-def pack(page_count: int, page_shift: int, column_shift: int, last_class: int) -> int:
-    """The geometry word of a heap."""
-    regions = -(-page_count // REGION_PAGES)
-    rows = -(-regions >> column_shift)
-    depth_shift = (rows - 1).bit_length() + REGION_SHIFT
-    return (
-        page_count << _PAGE_COUNT
-        | page_shift << _PAGE_SHIFT
-        | column_shift << _COLUMN_SHIFT
-        | depth_shift << _DEPTH_SHIFT
-        | last_class << _LAST_CLASS
-    )
-
-
-def bookkeeping_bytes(geometry: int) -> int:
-    return -unpack(Handle(0, geometry)).hints
-
-
-def footprint(geometry: int) -> int:
-    """The bytes that a heap needs, wherever its memory starts."""
-    h = unpack(Handle(0, geometry))
-    return bookkeeping_bytes(geometry) + MAX_ALIGNMENT + page_address(h, h.page_count)
+def footprint(h: Layout) -> int:
+    """The bytes that a heap of this shape needs, wherever its memory starts."""
+    return page_address(h, h.page_count) - h.hints + MAX_ALIGNMENT

@@ -122,7 +122,7 @@ def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
 
     A clear is followed by a second look, which restores what a free has just made true.
     """
-    while True:
+    while (announce != NO_LIST) | (stale != NO_LIST):
         if announce != NO_LIST:
             set_bits(h, _word(h, announce, page), shift_left(1, page & IN_REGION))
         if stale == NO_LIST:

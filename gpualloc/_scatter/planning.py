@@ -12,9 +12,8 @@ from .._sizes import format_size
 from . import hints, slots
 from .cursors import home_depth
 from .layout import (
-    BITS_SHIFT,
-    COLUMN_CURSOR_BYTES,
-    CURSOR_BYTES,
+    COLUMN_CURSORS,
+    MAX_HEAP_BYTES,
     MAX_PAGE_SHIFT,
     MAX_PAGES,
     MIN_PAGE_SHIFT,
@@ -23,7 +22,7 @@ from .layout import (
     SUMMARY_LISTS,
     Layout,
     footprint,
-    pack,
+    lay_out,
     pattern_address,
 )
 from .size_classes import class_of, slot_bytes, slots_per_page
@@ -35,8 +34,10 @@ _PAGES_PER_COLUMN = 512
 _MAX_COLUMN_SHIFT = 7
 
 
-def plan(size: int, page_size: int | None, concurrent: bool) -> int:
-    """The geometry with the most pages that fits in `size` bytes."""
+def plan(address: int, size: int, page_size: int | None, concurrent: bool) -> Layout:
+    """The layout with the most pages that fits in the `size` bytes at `address`."""
+    if size > MAX_HEAP_BYTES:
+        raise ValueError(f"a heap takes at most 2 TiB, not {format_size(size)}")
     page_shift = _default_page_shift(size) if page_size is None else _shift_of(page_size)
     if size >> page_shift > MAX_PAGES:
         raise ValueError(
@@ -46,17 +47,17 @@ def plan(size: int, page_size: int | None, concurrent: bool) -> int:
     columns = (size >> page_shift) // _PAGES_PER_COLUMN if concurrent else 1
     column_shift = min(max(columns.bit_length() - 1, 0), _MAX_COLUMN_SHIFT)
 
-    def geometry(page_count: int) -> int:
-        return pack(page_count, page_shift, column_shift, class_of(1 << page_shift - 1))
+    def with_pages(count: int) -> Layout:
+        return lay_out(address, count, page_shift, column_shift, class_of(1 << page_shift - 1))
 
     counts = range(1, (size >> page_shift) + 1)
-    page_count = bisect.bisect_right(counts, size, key=lambda n: footprint(geometry(n)))
+    page_count = bisect.bisect_right(counts, size, key=lambda n: footprint(with_pages(n)))
     if page_count == 0:
         raise ValueError(
             f"page_size {format_size(1 << page_shift)} is too large: not one page and its "
             f"bookkeeping fit in a heap of {format_size(size)}"
         )
-    return geometry(page_count)
+    return with_pages(page_count)
 
 
 def _default_page_shift(size: int) -> int:
@@ -80,13 +81,13 @@ def pages_by_hint(h: Layout) -> np.ndarray:
 @functools.cache
 def patterns(page_shift: int) -> NDArray[np.uint32]:
     """Each class's pattern, as they lie in memory: row -c is that of class c."""
-    h = Layout._make([0] * len(Layout._fields))._replace(page_shift=page_shift)
-    words = range(1 << page_shift - BITS_SHIFT - 2)
+    h = lay_out(0, 1, page_shift, 0, class_of(1 << page_shift - 1))
+    words = range(1 << h.bits_shift - 2)
     offsets = np.array([[slots.offset_of(h, word, bit) for bit in range(32)] for word in words])
     rows = []
-    for size_class in range(class_of(1 << page_shift - 1), 0, -1):
+    for size_class in range(h.last_class, 0, -1):
         size = slot_bytes(size_class)
-        starts_a_slot = np.zeros((1 << page_shift) // GRANULE, bool)
+        starts_a_slot = np.zeros(h.page_size // GRANULE, bool)
         starts_a_slot[: slots_per_page(h, size_class) * size // GRANULE : size // GRANULE] = True
         rows.append(np.packbits(starts_a_slot[offsets // GRANULE], bitorder="little").view("<u4"))
     return np.stack(rows)
@@ -95,7 +96,7 @@ def patterns(page_shift: int) -> NDArray[np.uint32]:
 def clear(h: Layout, memory: Access) -> None:
     """Make every page free."""
     memory.zero(h.hints, h.origin - h.hints)
-    tickets = np.zeros((1 << h.column_shift, COLUMN_CURSOR_BYTES // CURSOR_BYTES), np.uint32)
+    tickets = np.zeros((1 << h.column_shift, COLUMN_CURSORS), np.uint32)
     for size_class in range(1, h.last_class + 1):
         tickets[:, size_class] = home_depth(h, size_class) * slots_per_page(h, size_class) % 2**32
     memory.write(h.cursors, tickets)

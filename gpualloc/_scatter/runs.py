@@ -35,6 +35,7 @@ from . import pages
 from .hints import BITS, FREE, clear_bits, find_word, prune, set_bits, word_address
 from .layout import (
     IN_REGION,
+    NO_PAGE,
     REGION_PAGES,
     REGION_SHIFT,
     RUN_LENGTH_OFFSET,
@@ -53,7 +54,6 @@ _TAIL_STATE = RUN_TAIL << CLASS_SHIFT | 1
 # The sweeps down the heap that a request makes. The first starts at its ticket. Up to
 # _EVERY_TILE, a lost race is followed by a hashed jump, so that a crowd disperses.
 _EVERY_TILE, _FIRST_FIT = 4, 5
-NO_PAGE = -1
 
 
 @device
@@ -115,7 +115,7 @@ def shrink(h: Layout, head: I32, length: I32) -> None:
 def _any_page_is_free(h: Layout) -> bool:
     start = shift_left(SUMMARY_LISTS + FREE, h.list_shift)
     while True:
-        word, bits = find_word(h, start, start + shift_left(1, h.list_shift), 0)
+        word, bits = find_word(h, start, start + h.list_bits, 0)
         if word == 0:
             return False
         if bits == 0:

@@ -6,6 +6,7 @@ from .._primitives.registry import I32, device
 from . import cursors, pages
 from .hints import BITS, FREE, find_word, next_bit, prune, word_address
 from .layout import (
+    NO_PAGE,
     REGION_PAGES,
     REGION_SHIFT,
     SUMMARY_LISTS,
@@ -55,7 +56,7 @@ def reserve(
                 cursors.aim(h, column, size_class, next_ticket)
             return granted, page, page_class, position_in(state)
         misses = narrow(misses + 1)
-    return narrow(0), narrow(0), size_class, narrow(0)
+    return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
 
 
 @device
@@ -68,7 +69,7 @@ def _candidate(
     """
     wants_free = (scope == _COLUMN_FREE) | (scope == _HEAP_FREE)
     start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
-    stop = narrow(start + shift_left(1, h.list_shift))
+    stop = narrow(start + h.list_bits)
     # Tickets for one page must agree on its replacement, or each would open its own.
     key = (
         divide(ticket, slots_per_page(h, size_class)) if wants_free | (scope == _ROOMY) else ticket
@@ -77,9 +78,9 @@ def _candidate(
     skip = scramble(turn)
     if scope <= _COLUMN_ROOM:
         start = narrow(start + shift_left(column, h.depth_shift))
-        stop = narrow(start + shift_left(1, h.depth_shift))
+        stop = narrow(start + h.depth_mask + 1)
         if wants_free:  # however contended, stay within an eighth of the column
-            skip = narrow(skip & shift_right(shift_left(1, h.depth_shift) - 1, REGION_SHIFT + 3))
+            skip = narrow(skip & shift_right(h.depth_mask, REGION_SHIFT + 3))
     elif scope == _ROOM_AGAIN:
         skip = narrow(0)
         if borrow:

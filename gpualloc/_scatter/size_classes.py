@@ -32,4 +32,4 @@ def slot_bytes(size_class: I32) -> I32:
 
 @device
 def slots_per_page(h: Layout, size_class: I32) -> I32:
-    return divide(shift_left(1, h.page_shift), slot_bytes(size_class))
+    return divide(h.page_size, slot_bytes(size_class))

@@ -11,7 +11,12 @@ warp claims or clears its bits with one atomic instruction and few conflicts.
 A class's *pattern* is the slot bits of a full page: it says which bits stand for slots.
 """
 
-from .._primitives.atomics import fetch_and32_relaxed, fetch_or32_acquire, load32_relaxed
+from .._primitives.atomics import (
+    fetch_and32_relaxed,
+    fetch_or32_acquire,
+    load32_relaxed,
+    load_four32_relaxed,
+)
 from .._primitives.integers import highest_bit, lowest_bit, narrow, shift_left, shift_right
 from .._primitives.registry import I32, device
 from .hints import next_bit
@@ -27,7 +32,7 @@ _IN_SECTOR = _SECTOR_WORDS - 1
 @device
 def locate(h: Layout, offset: I32) -> tuple[I32, I32]:
     """The word and the bit of a block at `offset`, a multiple of 16."""
-    marked = narrow(offset | shift_left(1, h.page_shift))
+    marked = narrow(offset | h.page_size)
     mark = shift_right(marked, lowest_bit(marked) + 1)
     word = shift_right(mark, _WORD_SHIFT) & ~_IN_SECTOR | mark & _IN_SECTOR
     return word, shift_right(mark, _SECTOR_SHIFT) & 31
@@ -38,7 +43,7 @@ def offset_of(h: Layout, word: I32, bit: I32) -> I32:
     """The inverse of `locate`."""
     mark = shift_left(word & ~_IN_SECTOR, _WORD_SHIFT) | bit * _SECTOR_WORDS | word & _IN_SECTOR
     odd = narrow(2 * mark + 1)
-    return shift_left(odd, h.page_shift - highest_bit(odd)) - shift_left(1, h.page_shift)
+    return shift_left(odd, h.page_shift - highest_bit(odd)) - h.page_size
 
 
 @device
@@ -64,13 +69,14 @@ def _find_clear(h: Layout, page: I32, size_class: I32, start: I32) -> tuple[I32,
     last_word = narrow(shift_right(marks - 1, _WORD_SHIFT) | _IN_SECTOR)
     word, clear = start, narrow(0)
     while clear == 0:
-        for k in range(_SECTOR_WORDS):
-            other = narrow(start ^ k)
-            found = ~load32_relaxed(bits_address(h, page, other))
-            found = narrow(found & load32_relaxed(pattern_address(h, size_class, other)))
-            if (found != 0) & (clear == 0):
-                word, clear = other, found
-        start = narrow((start + _SECTOR_WORDS) & last_word)
+        half = narrow(start & ~3)
+        taken = load_four32_relaxed(bits_address(h, page, half))
+        pattern = load_four32_relaxed(pattern_address(h, size_class, half))
+        for k in range(4):
+            found = narrow(pattern[k] & ~taken[k])
+            if (found != 0) & ((clear == 0) | (k <= start & 3)):
+                word, clear = narrow(half + k), found
+        start = narrow((start + 4) & last_word)
     return word, clear
 
 

@@ -30,7 +30,7 @@ class Pages:
         records = memory.read(state_address(h, first), count * STATE_BYTES)
         words = records.view(np.int64).reshape(count, -1)
         state = words[:, 0]
-        self.h, self.page_size = h, 1 << h.page_shift
+        self.h, self.page_size = h, h.page_size
         self.run_length: Ints = words[:, RUN_LENGTH_OFFSET // 8]
         self.count: Ints = state & states.COUNT_MASK
         self.size_class: Ints = (state >> states.CLASS_SHIFT) & states.CLASS_MASK
@@ -50,7 +50,7 @@ class Pages:
 
     @cached_property
     def room(self) -> Ints:
-        return np.maximum(self.slot_capacity - self.count, 0)
+        return (self.slot_capacity - self.count).clip(min=0)
 
     def rows(self) -> tuple[SizeClassUse, ...]:
         live_slots = np.minimum(self.count, self.slot_capacity)
@@ -89,7 +89,7 @@ class Pages:
 
 def block_around(h: Layout, memory: Access, address: int) -> range:
     """The addresses of the live block that holds `address`; empty if there is none."""
-    page, offset = divmod(address - h.origin, 1 << h.page_shift)
+    page, offset = divmod(address - h.origin, h.page_size)
     if not 0 <= page < h.page_count:
         return range(0)
     own = Pages(h, memory, page, page + 1)

@@ -58,6 +58,11 @@ def atomic(name):
     return access
 
 
+def load_four(address):
+    load = atomic("load32_relaxed")
+    return tuple(load(address + 4 * k) for k in range(4))
+
+
 def _collective(name, combine):
     """`combine(own arguments, {lane number: its arguments})` is a lane's result."""
 

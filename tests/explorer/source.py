@@ -21,7 +21,7 @@ def _supplied_primitives():
     accesses = {name: machine.atomic(name) for name in names if machine.is_atomic(name)}
     return {
         "_primitives": {"__path__": []},
-        "_primitives.atomics": accesses,
+        "_primitives.atomics": accesses | {"load_four32_relaxed": machine.load_four},
         "_primitives.lanes": machine.LANE_PRIMITIVES,
         "_primitives.integers": vars(integers),
         "_primitives.blocks": vars(blocks),

@@ -5,6 +5,7 @@ call `heap_malloc`, `heap_view` and `heap_free` there.
 """
 
 from . import heap
+from ._debug.leaks import Leaks
 from ._device_functions import (
     heap_block_size,
     heap_calloc,
@@ -20,6 +21,7 @@ from ._errors import (
     HeapClosedError,
     HeapCorruptionError,
     HeapExhaustedError,
+    HeapLeakWarning,
     InvalidFreeError,
     NoDeviceError,
 )
@@ -34,7 +36,9 @@ __all__ = [
     "HeapClosedError",
     "HeapCorruptionError",
     "HeapExhaustedError",
+    "HeapLeakWarning",
     "InvalidFreeError",
+    "Leaks",
     "NoDeviceError",
     "Occupancy",
     "heap",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._debug.host import GUARDED
 from ._operations import build
 from ._primitives.arrays import element_dtype, host_array, view_function
 from ._primitives.handle_type import KernelArgument, heap_function, interpreted_handle
@@ -13,7 +14,7 @@ from ._primitives.registry import F
 from ._scatter.allocator import SCATTER
 from ._sizes import integer
 
-OPERATIONS = {"scatter": build("scatter", SCATTER)}
+OPERATIONS = {strategy.name: build(strategy) for strategy in (SCATTER, GUARDED.strategy)}
 
 
 def _compiled_as(operation: str) -> Callable[[F], F]:
@@ -86,16 +87,6 @@ def heap_malloc_pitched(h: KernelArgument, width_bytes: int, height: int) -> Any
 def heap_block_size(h: KernelArgument, p: int) -> Any:
     """The usable bytes of the live block at `p`, else 0."""
     return _interpret("block_size", h, p=p)
-
-
-@_compiled_as("host_malloc")
-def malloc_for_host(h: KernelArgument, nbytes: int) -> Any:
-    return _interpret("host_malloc", h, nbytes=nbytes)
-
-
-@_compiled_as("host_free")
-def free_for_host(h: KernelArgument, p: int) -> Any:
-    return _interpret("host_free", h, p=p)
 
 
 @view_function

@@ -23,3 +23,7 @@ class HeapCorruptionError(GpuAllocError):
 
 class HeapClosedError(GpuAllocError):
     """The heap was used after it, or its CUDA context, was closed."""
+
+
+class HeapLeakWarning(UserWarning):
+    """A debug heap was closed with blocks still live."""

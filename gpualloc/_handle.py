@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from ._primitives.registry import I32
+from ._primitives.registry import I32, F, device
 
 GRANULE = 16
 """Every block is aligned to this many bytes, and its usable size is a multiple of it."""
@@ -26,6 +26,7 @@ class Handle(Protocol):
 class Strategy(NamedTuple):
     """The device functions that the public ones are built from. None records an error."""
 
+    name: str
     handle: type[Handle]
     malloc: Callable[[Any, int, I32], int]
     """(nbytes, alignment) -> an address, or 0."""
@@ -35,3 +36,10 @@ class Strategy(NamedTuple):
     """Usable bytes of a live block, else 0."""
     resize: Callable[[Any, int, int], bool]
     """(live block, nbytes) -> whether it now holds that many bytes, without moving."""
+
+    def specialise(self, function: F) -> F:
+        """As `device`, for a closure whose parameter `h` is this strategy's handle."""
+        # Compiled symbols are named after this, and cached code of two strategies can meet.
+        function.__qualname__ = f"{self.name}_{function.__name__}"
+        function.__annotations__["h"] = self.handle
+        return device(function)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -10,8 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _report
-from ._device_functions import free_for_host, malloc_for_host
-from ._errors import HeapClosedError, HeapExhaustedError, InvalidFreeError
+from ._debug.host import DebugHost
+from ._debug.leaks import Leaks
+from ._device_functions import OPERATIONS
+from ._errors import (
+    GpuAllocError,
+    HeapClosedError,
+    HeapExhaustedError,
+    HeapLeakWarning,
+    InvalidFreeError,
+)
 from ._incidents import Incidents
 from ._memory import Access, Memory, choose_backend, source_for
 from ._occupancy import Occupancy
@@ -31,7 +40,8 @@ class Heap(KernelArgument):
     "512MiB" or "1.5 GB", or a share of the free memory such as "80%".
     `backend` is "cuda", "cpu" or "simulator"; by default the simulator under
     NUMBA_ENABLE_CUDASIM=1, else the GPU. `page_size` is a power of two, by default
-    chosen from the size. `device` is a GPU's number, by default the current one.
+    chosen from the size. `debug` adds guards, poison and a leak report, and takes
+    time and memory. `device` is a GPU's number, by default the current one.
 
     Methods first wait for kernels in flight on every stream, or only on `stream`.
     """
@@ -43,10 +53,13 @@ class Heap(KernelArgument):
         backend: str | None = None,
         strategy: str = "scatter",
         page_size: int | str | None = None,
+        debug: bool = False,
         device: int | None = None,
     ) -> None:
         if strategy != "scatter":
             raise ValueError(f"strategy must be 'scatter', not {strategy!r}")
+        if not isinstance(debug, bool | np.bool_ | int):
+            raise TypeError(f"debug must be True or False, not {debug!r}")
         parse_size(size, "size", lambda share: 0)  # a typo is named before a missing GPU is
         page_bytes = None if page_size is None else parse_size(page_size, "page_size")
         backend = choose_backend(backend)
@@ -58,8 +71,9 @@ class Heap(KernelArgument):
             )
 
         memory = source.reserve(self._size)
-        self._host = ScatterHost(memory.address, self._size, page_bytes, backend == "cuda")
-        super().__init__(backend, self._host.strategy, self._host.handle)
+        host: type[DebugHost | ScatterHost] = DebugHost if debug else ScatterHost
+        self._host = host(memory.address, self._size, page_bytes, backend)
+        super().__init__(backend, self._host.strategy.name, self._host.handle)
         self._memory: Memory | None = memory
         self._device = source.device
         self._lock = threading.RLock()
@@ -86,6 +100,11 @@ class Heap(KernelArgument):
         return self._device
 
     @property
+    def debug(self) -> bool:
+        """Whether the heap was made with `debug=True`."""
+        return isinstance(self._host, DebugHost)
+
+    @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
         return self._memory is None
@@ -109,9 +128,13 @@ class Heap(KernelArgument):
         """Raise for what kernels did since the last check, and clear that record.
 
         `InvalidFreeError` for misuse comes first, then `HeapExhaustedError` for requests
-        that got 0, unless `exhaustion` is False.
+        that got 0, unless `exhaustion` is False. Ahead of both, a debug heap raises
+        `HeapCorruptionError` for stray writes; no kernel may be using it meanwhile.
         """
         with self._access(stream) as memory:
+            if isinstance(self._host, DebugHost):
+                self._host.inspect(memory)
+                self._incidents.raise_corruption(memory)
             self._incidents.raise_misuse(memory)
             if exhaustion:
                 self._incidents.raise_failures(memory)
@@ -124,24 +147,35 @@ class Heap(KernelArgument):
         with self._access(stream) as memory:
             self._host.verify(memory)
 
+    def leaks(self) -> Leaks:
+        """The live blocks of a debug heap, with the size and the thread that asked for each."""
+        with self._access(None) as memory:
+            if not isinstance(self._host, DebugHost):
+                raise ValueError("only a heap made with debug=True records who holds its blocks")
+            return self._host.leaks(memory)
+
     def malloc(self, nbytes: int | str, *, stream: Any = None) -> int:
         """The address of a new block, or `HeapExhaustedError`."""
         nbytes = parse_size(nbytes, "nbytes")
         with self._access(stream) as memory:
-            address = memory.call(malloc_for_host, self, min(nbytes, _INT64_MAX))
+            operation = OPERATIONS[self._strategy].host_malloc
+            address = memory.call(operation, self, min(nbytes, _INT64_MAX))
             if address == 0:
                 now = self._host.occupancy(memory, 0)
                 raise HeapExhaustedError(
                     f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
                     f"and the largest free block is {format_size(now.largest_free_block)}"
                 )
+            if isinstance(self._host, DebugHost):
+                self._host.credit_to_host(memory, address)
             return address
 
     def free(self, p: int, *, stream: Any = None) -> None:
         """Free a block, or raise `InvalidFreeError`. 0 is ignored."""
         p = integer(p, "p")
         with self._access(stream) as memory:
-            if p and not (0 < p <= _INT64_MAX and memory.call(free_for_host, self, p)):
+            operation = OPERATIONS[self._strategy].host_free
+            if p and not (0 < p <= _INT64_MAX and memory.call(operation, self, p)):
                 raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
 
     def read(
@@ -184,9 +218,17 @@ class Heap(KernelArgument):
             self._incidents = Incidents(self._host.handle.origin)
 
     def close(self) -> None:
-        """Give the memory back, once kernels have finished and the last view is gone."""
+        """Give the memory back, once kernels have finished and the last view is gone.
+
+        A debug heap warns of live blocks, with a `HeapLeakWarning`.
+        """
+        leaks = None
         with self._lock:
+            with contextlib.suppress(GpuAllocError):  # already closed, or its context is lost
+                leaks = self.leaks() if self.debug else None
             self._memory = None
+        if leaks:
+            warnings.warn(f"the heap was closed with {leaks}", HeapLeakWarning, stacklevel=2)
 
     def __enter__(self) -> "Heap":
         self._open_memory()
@@ -196,7 +238,7 @@ class Heap(KernelArgument):
         self.close()
 
     def __repr__(self) -> str:
-        state = ", closed" if self.closed else ""
+        state = ", debug=True" * self.debug + ", closed" * self.closed
         return f"<gpualloc.Heap of {format_size(self._size)}, backend={self._backend!r}{state}>"
 
     def __reduce__(self) -> NoReturn:
@@ -213,7 +255,8 @@ class Heap(KernelArgument):
 
     @contextlib.contextmanager
     def _access(self, stream: Any) -> Iterator[Access]:
-        with self._lock, self._open_memory().access(stream) as memory:
+        # A debug heap reads its blocks' own bytes, so it needs every stream to be at rest.
+        with self._lock, self._open_memory().access(None if self.debug else stream) as memory:
             yield memory
 
     def _inside_a_block(self, memory: Access, p: int, nbytes: int) -> int:

@@ -1,13 +1,19 @@
 """Turning what kernels recorded into the errors that `Heap.check()` raises."""
 
 from . import _report
-from ._errors import HeapExhaustedError, InvalidFreeError
+from ._errors import HeapCorruptionError, HeapExhaustedError, InvalidFreeError
 from ._memory import Access
 
 _MISUSES = {
     _report.BAD_FREE: "heap_free of {0:#x}, which was no live block of this heap",
     _report.BAD_REALLOC: "heap_realloc of {0:#x}, which was no live block of this heap",
     _report.BAD_ALIGNMENT: "alignment {1}, which is not a power of two from 1 to 4096",
+}
+_STRAY_WRITES = {
+    _report.UNDERRUN: "before the start of the block at {0:#x}, of {1} bytes",
+    _report.OVERRUN: "past the end of the block at {0:#x}, of {1} bytes",
+    _report.WRITE_AFTER_FREE: "to the block at {0:#x}, of {1} bytes, after it was freed",
+    _report.HEADER: "so far before the block at about {0:#x} that its size was overwritten",
 }
 
 
@@ -21,14 +27,20 @@ class Incidents:
     def total(self, memory: Access, tally: int) -> int:
         return self._read(memory, tally).total
 
+    def raise_corruption(self, memory: Access) -> None:
+        count, kind, address, size = self._take(memory, _report.CORRUPTION)
+        if count:
+            first = _STRAY_WRITES.get(kind, "not noted").format(address, size)
+            raise HeapCorruptionError(f"{_counted(count, 'stray write')}; the first was {first}")
+
     def raise_misuse(self, memory: Access) -> None:
-        count, kind, value = self._take(memory, _report.MISUSE)
+        count, kind, value, _ = self._take(memory, _report.MISUSE)
         if count:
             first = _MISUSES.get(kind, "not noted").format(value % (1 << 64), value)
             raise InvalidFreeError(f"{_counted(count, 'invalid call')}; the first was {first}")
 
     def raise_failures(self, memory: Access) -> None:
-        count, _, value = self._take(memory, _report.FAILURES)
+        count, _, value, _ = self._take(memory, _report.FAILURES)
         if count:
             raise HeapExhaustedError(
                 f"{_counted(count, 'allocation')} failed; the first asked for {value} bytes"

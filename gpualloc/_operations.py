@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from . import _report
 from ._handle import GRANULE, MAX_ALIGNMENT, Handle, Strategy
 from ._primitives.blocks import copy, fill
-from ._primitives.registry import F, device
 
 PITCH = 512
 _INT64_MAX = (1 << 63) - 1
@@ -28,14 +27,9 @@ class Operations(NamedTuple):
     """1 if the block was live, with nothing recorded."""
 
 
-def build(name: str, strategy: Strategy) -> Operations:
-    handle, try_malloc, try_free, block_size, try_resize = strategy
-
-    def operation(function: F) -> F:
-        # Compiled symbols are named after this, and cached code of two strategies can meet.
-        function.__qualname__ = f"{name}_{function.__name__}"
-        function.__annotations__["h"] = handle
-        return device(function)
+def build(strategy: Strategy) -> Operations:
+    _, _, try_malloc, try_free, block_size, try_resize = strategy
+    operation = strategy.specialise
 
     @operation
     def allocate(h: Handle, nbytes: int, alignment: int) -> int:
@@ -51,7 +45,7 @@ def build(name: str, strategy: Strategy) -> Operations:
     @operation
     def malloc_aligned(h: Handle, nbytes: int, alignment: int) -> int:
         if not 0 < alignment <= MAX_ALIGNMENT or alignment & (alignment - 1) != 0:
-            _report.note(h.origin, _report.MISUSE, _report.BAD_ALIGNMENT, alignment)
+            _report.note(h.origin, _report.MISUSE, _report.BAD_ALIGNMENT, alignment, 0)
             return 0
         return allocate(h, nbytes, alignment if alignment > GRANULE else GRANULE)
 
@@ -77,14 +71,14 @@ def build(name: str, strategy: Strategy) -> Operations:
     @operation
     def free(h: Handle, address: int) -> None:
         if address != 0 and not try_free(h, address):
-            _report.note(h.origin, _report.MISUSE, _report.BAD_FREE, address)
+            _report.note(h.origin, _report.MISUSE, _report.BAD_FREE, address, 0)
 
     @operation
     def realloc(h: Handle, address: int, nbytes: int) -> int:
         old_bytes = block_size(h, address)
         if address != 0:
             if old_bytes == 0:
-                _report.note(h.origin, _report.MISUSE, _report.BAD_REALLOC, address)
+                _report.note(h.origin, _report.MISUSE, _report.BAD_REALLOC, address, 0)
                 return 0
             if try_resize(h, address, nbytes):
                 return address

@@ -16,28 +16,32 @@ from ._primitives.registry import device
 
 # Kinds of incident.
 NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
+UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
 
-# A tally is one cache line: a count, and a note of the first incident's kind and value.
-_COUNT, _KIND, _VALUE = 0, 8, 16
+# A tally is one cache line: a count, and a note of the first incident's kind, value and size.
+_COUNT, _KIND, _VALUE, _SIZE = 0, 8, 16, 24
 _TALLY_BYTES = 128
 
 # Tallies, by index. Failures come by the million, so their count is spread over shards.
-MISUSE, FAILURES, _FIRST_SHARD = 0, 1, 2
+MISUSE, CORRUPTION, FAILURES, _FIRST_SHARD = range(4)
 _SHARDS = 8
 _TALLIES = _FIRST_SHARD + _SHARDS
 BYTES = _TALLIES * _TALLY_BYTES
 
 MAILBOX = -BYTES + _TALLY_BYTES - 8
 """From the origin, a spare word in which a kernel answers a call from the host."""
+QUARANTINE = MAILBOX - 8
+"""From the origin, the word that holds the address of a debug heap's quarantine."""
 
 
 @device
-def note(origin: int, tally: int, kind: int, value: int) -> None:
+def note(origin: int, tally: int, kind: int, value: int, size: int) -> None:
     """Count one incident, and keep its details if it is the first."""
     address = origin - BYTES + tally * _TALLY_BYTES
     fetch_add_relaxed(address + _COUNT, 1)
     if cas_relaxed(address + _KIND, 0, kind) == 0:
         store_relaxed(address + _VALUE, value)
+        store_relaxed(address + _SIZE, size)
 
 
 @device
@@ -60,6 +64,7 @@ class Tally(NamedTuple):
     """Incidents since the heap was made or reset."""
     kind: int
     value: int
+    size: int
 
 
 def parse(record: NDArray[np.uint8], tally: int) -> Tally:
@@ -67,7 +72,7 @@ def parse(record: NDArray[np.uint8], tally: int) -> Tally:
     words = record.view(np.int64).reshape(_TALLIES, -1)
     counted = words[_FIRST_SHARD:] if tally == FAILURES else words[tally : tally + 1]
     total = counted[:, _COUNT // 8].sum()
-    return Tally(int(total), int(words[tally, _KIND // 8]), int(words[tally, _VALUE // 8]))
+    return Tally(int(total), *(int(words[tally, place // 8]) for place in (_KIND, _VALUE, _SIZE)))
 
 
 def flag_addresses(origin: int, tally: int) -> list[int]:

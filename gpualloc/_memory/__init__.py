@@ -8,9 +8,12 @@ import numpy as np
 from numba.core import config
 from numpy.typing import NDArray
 
+from .._primitives.handle_type import KernelArgument
 from .._sizes import integer
 
-BACKENDS = ("cuda", "cpu", "simulator")
+Work = Callable[[Any, int], int]
+"""A device function of a handle and a value."""
+Ints = NDArray[np.int64]
 
 
 class Access(Protocol):
@@ -19,7 +22,9 @@ class Access(Protocol):
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
     def write(self, address: int, data: NDArray[Any]) -> None: ...
     def zero(self, address: int, nbytes: int) -> None: ...
-    def call(self, function: Callable[..., Any], heap: Any, value: int) -> int: ...
+    def call(self, function: Work, heap: KernelArgument, value: int) -> int: ...
+    def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
+        """As `call` for each value, in any order or at once."""
 
 
 class Memory(Protocol):
@@ -47,7 +52,7 @@ def choose_backend(backend: str | None) -> str:
     simulating = bool(config.ENABLE_CUDASIM)
     if backend is None:
         return "simulator" if simulating else "cuda"
-    if backend not in BACKENDS:
+    if backend not in ("cuda", "cpu", "simulator"):
         raise ValueError(f"backend must be 'cuda', 'cpu' or 'simulator', not {backend!r}")
     if backend == "simulator" and not simulating:
         raise ValueError("backend='simulator' needs NUMBA_ENABLE_CUDASIM=1 before Numba's import")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -15,9 +15,11 @@ from numba.cuda.core.errors import NumbaPerformanceWarning
 from numpy.typing import NDArray
 
 from .._errors import HeapClosedError, HeapExhaustedError
-from .._primitives.atomics import store_relaxed
+from .._primitives.atomics import load_relaxed, store_relaxed
+from .._primitives.handle_type import KernelArgument, taking_a_heap
 from .._report import MAILBOX
 from .._sizes import format_size
+from . import Ints, Work
 from .driver import (
     checked,
     count_devices,
@@ -29,6 +31,7 @@ from .driver import (
 from .gpu_view import DeviceView
 
 _OLDEST_CAPABILITY = (7, 5)
+_THREADS, _VALUES_AT_ONCE = 128, 1 << 20
 _LEFT_FOR_KERNELS = 128 << 20
 """What a heap sized as a percentage leaves free, since loading a kernel takes memory too."""
 
@@ -138,19 +141,38 @@ class _StreamAccess:
     def zero(self, address: int, nbytes: int) -> None:
         self._finish(driver.cuMemsetD8Async(address, 0, nbytes, self._stream))
 
-    def call(self, function: Callable[..., Any], heap: Any, value: int) -> int:
+    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
+        mailbox = heap._handle.origin + MAILBOX  # the card may have no other memory to spare
+        return int(self._map_at(mailbox, function, heap, np.array([value]))[0])
+
+    def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
+        results = np.empty_like(values)
+        scratch = int(checked(driver.cuMemAlloc(8 * _VALUES_AT_ONCE)))
+        try:
+            for start in range(0, values.size, _VALUES_AT_ONCE):
+                part = slice(start, start + _VALUES_AT_ONCE)
+                results[part] = self._map_at(scratch, function, heap, values[part])
+        finally:
+            driver.cuMemFree(scratch)
+        return results
+
+    def _map_at(self, scratch: int, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         stream = cuda.external_stream(self._stream) if self._stream else 0
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NumbaPerformanceWarning)  # a grid of one is meant
-            launch = _kernel(function)[1, 1, stream]
-        mailbox = heap._handle.origin + MAILBOX
-        launch(heap, value, mailbox)
-        return int(self.read(mailbox, 8).view(np.int64)[0])
+            warnings.simplefilter("ignore", NumbaPerformanceWarning)  # a small grid is meant
+            launch = _kernel(function)[-(-values.size // _THREADS), _THREADS, stream]
+        self.write(scratch, np.ascontiguousarray(values))
+        launch(heap, scratch, values.size)
+        return self.read(scratch, values.nbytes).view(np.int64)
 
 
 @functools.cache
-def _kernel(function: Callable[..., Any]) -> Any:
-    def answer(heap: Any, value: int, mailbox: int) -> None:
-        store_relaxed(mailbox, function(heap, value))
+def _kernel(function: Work) -> Any:
+    work = taking_a_heap(function)
 
-    return cuda.jit(answer)
+    def apply(heap: KernelArgument, values: int, count: int) -> None:
+        i = cuda.grid(1)
+        if i < count:
+            store_relaxed(values + 8 * i, work(heap, load_relaxed(values + 8 * i)))
+
+    return cuda.jit(apply)

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from .._errors import HeapExhaustedError
 from .._primitives.arrays import host_array
+from .._primitives.handle_type import KernelArgument, taking_a_heap
 from .._sizes import format_size
+from . import Ints, Work
 
 
 def free_host_bytes() -> int:
@@ -78,11 +80,24 @@ class HostMemory:
     def zero(self, address: int, nbytes: int) -> None:
         ctypes.memset(address, 0, nbytes)
 
-    def call(self, function: Callable[..., Any], heap: Any, value: int) -> int:
+    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
+        return int(self.map(function, heap, np.array([value]))[0])
+
+    def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         # Interpreted atomics share a lock that compiled threads know nothing of.
-        return int((_compile(function) if self._compiled else function)(heap, value))
+        if not self._compiled:
+            return np.array([function(heap._handle, value) for value in values.tolist()], np.int64)
+        results = values.copy()
+        _compile(function)(heap, results)
+        return results
 
 
 @functools.cache
-def _compile(function: Callable[..., Any]) -> Any:
-    return numba.njit(lambda heap, value: function(heap, value))
+def _compile(function: Work) -> Any:
+    work = taking_a_heap(function)
+
+    def apply(heap: KernelArgument, values: Ints) -> None:
+        for i in range(values.size):
+            values[i] = work(heap, values[i])
+
+    return numba.njit(apply)

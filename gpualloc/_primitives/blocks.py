@@ -1,6 +1,7 @@
-"""Ordinary accesses to a block's contents."""
+"""Ordinary accesses to a block's contents, 16 bytes at a time where the address allows."""
 
 import ctypes
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -13,37 +14,76 @@ _GRANULE = ir.VectorType(_I64, 2)
 
 
 def fill(address: int, nbytes: int, byte: I32) -> None:
-    """Set every byte. The address and the length are multiples of 16."""
     ctypes.memset(address, byte, nbytes)
 
 
+def holds_only(address: int, nbytes: int, byte: I32) -> bool:
+    return ctypes.string_at(address, nbytes).count(byte) == nbytes
+
+
 def copy(target: int, source: int, nbytes: int) -> None:
-    """Copy between separate blocks. The addresses and the length are multiples of 16."""
+    """Copy between separate blocks, which are both aligned to 16."""
     ctypes.memmove(target, source, nbytes)
 
 
-def _granule_at(builder: Any, address: Any, offset: Any) -> Any:
-    return builder.inttoptr(builder.add(address, offset), _GRANULE.as_pointer())
+def _each_piece(builder: Any, address: Any, nbytes: Any) -> Iterator[tuple[Any, Any, int]]:
+    """Emits loops over the leading bytes, the granules and the trailing bytes.
+
+    In each loop's body it yields the piece's address, type and size.
+    """
+    end = builder.add(address, nbytes)
+    first = builder.and_(builder.add(address, _I64(15)), _I64(-16))
+    first = builder.select(builder.icmp_signed("<", first, end), first, end)
+    last = builder.add(first, builder.and_(builder.sub(end, first), _I64(-16)))
+    for start, stop, kind, size in (
+        (address, first, _I8, 1),
+        (first, last, _GRANULE, 16),
+        (last, end, _I8, 1),
+    ):
+        with cgutils.for_range_slice(builder, start, stop, _I64(size)) as (place, _):
+            yield place, kind, size
+
+
+def _repeated(builder: Any, byte: Any, kind: Any) -> Any:
+    if kind == _I8:
+        return builder.trunc(byte, _I8)
+    word = builder.mul(builder.zext(byte, _I64), _I64(0x0101_0101_0101_0101))
+    half = builder.insert_element(_GRANULE(None), word, _I32(0))
+    return builder.insert_element(half, word, _I32(1))
 
 
 def _lower_fill(context: Any, builder: Any, _: Any, args: Any) -> Any:
     address, nbytes, byte = args
-    word = builder.mul(builder.zext(byte, _I64), _I64(0x0101_0101_0101_0101))
-    pattern = _GRANULE(None)
-    for half in range(2):
-        pattern = builder.insert_element(pattern, word, _I32(half))
-    with cgutils.for_range_slice(builder, _I64(0), nbytes, _I64(16)) as (offset, _):
-        builder.store(pattern, _granule_at(builder, address, offset), align=16)
+    for place, kind, size in _each_piece(builder, address, nbytes):
+        pointer = builder.inttoptr(place, kind.as_pointer())
+        builder.store(_repeated(builder, byte, kind), pointer, align=size)
     return context.get_dummy_value()
+
+
+def _lower_holds_only(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    address, nbytes, byte = args
+    # With no early exit, the loads do not wait for each other.
+    differences = cgutils.alloca_once_value(builder, _I64(0))
+    for place, kind, size in _each_piece(builder, address, nbytes):
+        piece = builder.load(builder.inttoptr(place, kind.as_pointer()), align=size)
+        wrong = builder.xor(piece, _repeated(builder, byte, kind))
+        if kind == _GRANULE:
+            wrong = builder.or_(*(builder.extract_element(wrong, _I32(k)) for k in range(2)))
+        builder.store(
+            builder.or_(builder.load(differences), builder.zext(wrong, _I64)), differences
+        )
+    return builder.icmp_unsigned("==", builder.load(differences), _I64(0))
 
 
 def _lower_copy(context: Any, builder: Any, _: Any, args: Any) -> Any:
     target, source, nbytes = args
-    with cgutils.for_range_slice(builder, _I64(0), nbytes, _I64(16)) as (offset, _):
-        granule = builder.load(_granule_at(builder, source, offset), align=16)
-        builder.store(granule, _granule_at(builder, target, offset), align=16)
+    for place, kind, size in _each_piece(builder, source, nbytes):
+        piece = builder.load(builder.inttoptr(place, kind.as_pointer()), align=size)
+        there = builder.add(target, builder.sub(place, source))
+        builder.store(piece, builder.inttoptr(there, kind.as_pointer()), align=size)
     return context.get_dummy_value()
 
 
 define_typed(fill, _lower_fill)
+define_typed(holds_only, _lower_holds_only)
 define_typed(copy, _lower_copy)

@@ -34,7 +34,6 @@ class KernelArgument:
 
     def _require_usable(self) -> None:
         """Raise if the object is no longer fit to be passed."""
-        raise NotImplementedError
 
     def _words_for(self, backend: str) -> tuple[int, ...]:
         self._require_usable()
@@ -159,6 +158,17 @@ def heap_function(select: Callable[[str], Callable[..., Any]]) -> Callable[[F], 
         return function
 
     return register
+
+
+@functools.cache
+def taking_a_heap(work: Callable[[Any, int], int]) -> Callable[[KernelArgument, int], int]:
+    """A device function of a handle and a value, as one that a launch can pass a heap to."""
+
+    def function(h: KernelArgument, value: int) -> int:
+        return work(h._handle, value)
+
+    function.__qualname__ = work.__qualname__
+    return heap_function(lambda strategy: work)(function)
 
 
 def _unpack(context: Any, builder: Any, handle_type: Any, heap: Any) -> Any:

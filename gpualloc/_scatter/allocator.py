@@ -184,4 +184,4 @@ def _page_and_offset(h: Layout, address: int) -> tuple[I32, I32]:
     return page, distance & (h.page_size - 1)
 
 
-SCATTER = Strategy(Layout, malloc, free, block_size, resize)
+SCATTER = Strategy("scatter", Layout, malloc, free, block_size, resize)

@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 from .._errors import HeapCorruptionError
 from .._memory import Access
 from . import hints
-from .layout import REGION_PAGES, SUMMARY_LISTS, Layout, bits_address, pattern_address
+from .layout import REGION_PAGES, SUMMARY_LISTS, Layout, pattern_address
 from .planning import pages_by_hint, patterns
 from .states import RUN_HEAD, RUN_TAIL
-from .survey import Pages
-
-_BYTES_AT_ONCE = 32 << 20
+from .survey import Pages, slot_bits
 
 
 def verify(h: Layout, memory: Access) -> None:
@@ -63,16 +61,12 @@ def _verify_runs(p: Pages) -> None:
 
 def _verify_slot_bits(p: Pages, memory: Access) -> None:
     h = p.h
-    page_bytes = 1 << h.bits_shift
-    step = max(_BYTES_AT_ONCE // page_bytes, 1)
+    classes = np.where(p.slot_size > 0, p.size_class, 1)
     counted = np.zeros(h.page_count, np.int64)
     has_stray_bits = np.zeros(h.page_count, bool)
-    for first in range(0, h.page_count, step):
-        classes = np.where(p.slot_size > 0, p.size_class, 1)[first : first + step]
-        words = memory.read(bits_address(h, first, 0), classes.size * page_bytes).view("<u4")
-        words = words.reshape(classes.size, -1)
-        counted[first : first + step] = np.bitwise_count(words).sum(axis=1)
-        has_stray_bits[first : first + step] = (words & ~patterns(h.page_shift)[-classes]).any(1)
+    for stretch, words in slot_bits(h, memory):
+        counted[stretch] = np.bitwise_count(words).sum(axis=1)
+        has_stray_bits[stretch] = (words & ~patterns(h.page_shift)[-classes[stretch]]).any(axis=1)
     _refuse(has_stray_bits, lambda i: f"page {i} has a slot bit set that stands for no slot")
     expected = np.where(p.slot_size > 0, p.count, 0)
     _refuse(

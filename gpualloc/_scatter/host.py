@@ -1,23 +1,29 @@
 """The host's side of a scatter heap, as `Heap` uses it."""
 
-from .._memory import Access
+from .._memory import Access, Ints
 from .._occupancy import Occupancy
 from . import audit, planning, survey
+from .allocator import SCATTER
 
 
 class ScatterHost:
-    strategy = "scatter"
+    strategy = SCATTER
 
-    def __init__(self, address: int, size: int, page_size: int | None, concurrent: bool) -> None:
+    def __init__(self, address: int, size: int, page_size: int | None, backend: str) -> None:
         self._size = size
-        self.handle = planning.plan(address, size, page_size, concurrent)
+        self.handle = planning.plan(address, size, page_size, concurrent=backend == "cuda")
         self.page_size = self.handle.page_size
 
     def clear(self, memory: Access) -> None:
         planning.clear(self.handle, memory)
 
-    def occupancy(self, memory: Access, failed_allocations: int) -> Occupancy:
+    def occupancy(
+        self, memory: Access, failed_allocations: int, ignoring: Ints | None = None
+    ) -> Occupancy:
+        """The blocks at the addresses `ignoring` count as free."""
         pages = survey.Pages(self.handle, memory)
+        if ignoring is not None:
+            pages.forget(ignoring)
         rows = pages.rows()
         return Occupancy(
             size=self._size,
@@ -34,6 +40,10 @@ class ScatterHost:
 
     def block_around(self, memory: Access, address: int) -> range:
         return survey.block_around(self.handle, memory, address)
+
+    def blocks(self, memory: Access) -> tuple[Ints, Ints]:
+        """The address and the usable size of every live block, by address."""
+        return survey.live_blocks(self.handle, memory)
 
     def verify(self, memory: Access) -> None:
         audit.verify(self.handle, memory)

@@ -79,11 +79,18 @@ def pages_by_hint(h: Layout) -> np.ndarray:
 
 
 @functools.cache
+def bit_offsets(page_shift: int) -> NDArray[np.int64]:
+    """The offset in a page that each slot bit stands for, by word and bit."""
+    h = lay_out(0, 1, page_shift, 0, 0)
+    words = range(1 << h.bits_shift - 2)
+    return np.array([[slots.offset_of(h, word, bit) for bit in range(32)] for word in words])
+
+
+@functools.cache
 def patterns(page_shift: int) -> NDArray[np.uint32]:
     """Each class's pattern, as they lie in memory: row -c is that of class c."""
     h = lay_out(0, 1, page_shift, 0, class_of(1 << page_shift - 1))
-    words = range(1 << h.bits_shift - 2)
-    offsets = np.array([[slots.offset_of(h, word, bit) for bit in range(32)] for word in words])
+    offsets = bit_offsets(page_shift)
     rows = []
     for size_class in range(h.last_class, 0, -1):
         size = slot_bytes(size_class)

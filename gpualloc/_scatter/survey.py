@@ -1,11 +1,12 @@
 """Reading a scatter heap from the host: occupancy, capacity, and which block holds an address."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._memory import Access
+from .._memory import Access, Ints
 from .._occupancy import SizeClassUse
 from . import slots, states
 from .allocator import pages_for
@@ -17,9 +18,10 @@ from .layout import (
     page_address,
     state_address,
 )
+from .planning import bit_offsets
 from .size_classes import class_of, slot_bytes
 
-Ints = NDArray[np.int64]
+_BYTES_AT_ONCE = 32 << 20
 
 
 class Pages:
@@ -35,7 +37,17 @@ class Pages:
         self.count: Ints = state & states.COUNT_MASK
         self.size_class: Ints = (state >> states.CLASS_SHIFT) & states.CLASS_MASK
         self.stated_capacity: Ints = (state >> states.CAPACITY_SHIFT) & states.CAPACITY_MASK
-        self.is_free = self.count == 0
+
+    def forget(self, addresses: Ints) -> None:
+        """Change the copy as freeing these blocks would, before anything is derived from it."""
+        pages = (addresses - self.h.origin) >> self.h.page_shift
+        self.count -= np.bincount(pages, minlength=self.count.size)
+        for head in pages[self.run_length[pages] > 0]:
+            self.count[head : head + self.run_length[head]] = self.run_length[head] = 0
+
+    @cached_property
+    def is_free(self) -> NDArray[np.bool_]:
+        return np.asarray(self.count == 0)
 
     @cached_property
     def slot_size(self) -> Ints:
@@ -85,6 +97,28 @@ class Pages:
         length = pages_for(self.h, nbytes)
         tiles = self.is_free[self.h.page_count % length :].reshape(-1, length)
         return max(int(tiles.all(axis=1).sum()), 1)
+
+
+def slot_bits(h: Layout, memory: Access) -> Iterator[tuple[slice, NDArray[np.uint32]]]:
+    """The slot bits of all pages, a stretch of pages at a time, with a row for each."""
+    step = max(_BYTES_AT_ONCE >> h.bits_shift, 1)
+    for first in range(0, h.page_count, step):
+        count = min(step, h.page_count - first)
+        words = memory.read(bits_address(h, first, 0), count << h.bits_shift).view(np.uint32)
+        yield slice(first, first + count), words.reshape(count, -1)
+
+
+def live_blocks(h: Layout, memory: Access) -> tuple[Ints, Ints]:
+    pages = Pages(h, memory)
+    starts = [np.flatnonzero(pages.run_length) << h.page_shift]
+    for stretch, words in slot_bits(h, memory):
+        page, word = np.nonzero(words)
+        row, bit = np.nonzero(words[page, word, None] >> np.arange(32, dtype=np.uint32) & 1)
+        offsets = bit_offsets(h.page_shift)[word[row], bit]
+        starts.append((stretch.start + page[row] << h.page_shift) + offsets)
+    start = np.sort(np.concatenate(starts))
+    sizes = pages.slot_size + (pages.run_length << h.page_shift)
+    return h.origin + start, sizes[start >> h.page_shift]
 
 
 def block_around(h: Layout, memory: Access, address: int) -> range:

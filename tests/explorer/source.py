@@ -4,7 +4,6 @@ import importlib.abc
 import importlib.util
 import itertools
 import sys
-import types
 from pathlib import Path
 
 import gpualloc
@@ -68,10 +67,9 @@ def load(edits=()):
         def module(name):
             return importlib.import_module(f"{loader.package}.{name}")
 
-        operations = module("_operations")
-        loaded = types.SimpleNamespace(
-            scatter=operations.build("scatter", module("_scatter.allocator").SCATTER),
-        )
+        scatter = module("_scatter.allocator").SCATTER
+        strategies = scatter, module("_debug.allocator").guard(scatter).strategy
+        loaded = {each.name: module("_operations").build(each) for each in strategies}
     finally:
         sys.meta_path.remove(loader)
     assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"

@@ -1,0 +1,115 @@
+"""malloc and free on a debug heap, over those of an inner strategy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._handle import MAX_ALIGNMENT, Handle, Strategy
+from .._primitives.atomics import load_relaxed
+from .._primitives.lanes import fence_acq_rel
+from .._primitives.registry import I32
+from . import frames, quarantine
+from .frames import LIVE, MIN_BACK, MIN_FRONT
+
+_LARGEST_REQUEST = 1 << 49
+
+
+class Guarded(NamedTuple):
+    """A debug strategy, and the device functions that its host side runs."""
+
+    strategy: Strategy
+    inspect: Callable[[Handle, int], int]
+    """Inspects the frame at an address."""
+    drain: Callable[[Handle, int], int]
+    """Empties the quarantine's next entry."""
+    peek: Callable[[Handle, int], int]
+    """The word at an address."""
+
+
+def guard(inner: Strategy) -> Guarded:
+    name, handle, inner_malloc, inner_free, inner_size, inner_resize = inner
+    name = f"{name}_debug"
+    operation = inner._replace(name=name).specialise
+
+    @operation
+    def inspect(h: Handle, frame: int) -> int:
+        return frames.inspect(h.origin, frame, inner_size(h, frame))
+
+    @operation
+    def release(h: Handle, frame: int) -> None:
+        if frame != 0:
+            if inspect(h, frame):
+                inner_free(h, frame)
+            fence_acq_rel()  # whoever finds the quarantine empty finds the memory free
+            quarantine.discharge(quarantine.find(h.origin))
+
+    @operation
+    def drain(h: Handle, unused: int) -> int:
+        frame = quarantine.sweep(quarantine.find(h.origin))
+        release(h, frame)
+        return frame
+
+    @operation
+    def take_frame(h: Handle, nbytes: int, alignment: I32) -> int:
+        ring = quarantine.find(h.origin)
+        sweeps_left = quarantine.length(ring)
+        while True:
+            is_last_try = sweeps_left == 0 or quarantine.is_empty(ring)
+            fence_acq_rel()
+            frame = inner_malloc(h, nbytes, alignment)
+            if frame != 0 or is_last_try:
+                return frame
+            drained = 0
+            while drained == 0 and sweeps_left > 0 and not quarantine.is_empty(ring):
+                drained, sweeps_left = drain(h, 0), sweeps_left - 1
+
+    @operation
+    def take_block(h: Handle, nbytes: int, alignment: I32) -> int:
+        if not 0 <= nbytes <= _LARGEST_REQUEST:
+            return 0
+        front = alignment if alignment > MIN_FRONT else MIN_FRONT
+        frame = take_frame(h, front + frames.usable(nbytes) + MIN_BACK, alignment)
+        if frame == 0:
+            return 0
+        frames.create(frame, inner_size(h, frame), front, nbytes)
+        return frame + front
+
+    @operation
+    def frame_of(h: Handle, address: int) -> int:
+        """The frame of a live block, else 0."""
+        front = MIN_FRONT
+        while front <= MAX_ALIGNMENT and front < address:
+            if inner_size(h, address - front) != 0:
+                state, shape = frames.read(address - front)
+                return address - front if state == LIVE and frames.front_in(shape) == front else 0
+            front *= 2
+        return 0
+
+    @operation
+    def retire_block(h: Handle, address: int) -> bool:
+        frame = frame_of(h, address)
+        if frame == 0 or not frames.retire(frame):
+            return False
+        release(h, quarantine.add(quarantine.find(h.origin), frame))
+        return True
+
+    @operation
+    def usable_bytes(h: Handle, address: int) -> int:
+        frame = frame_of(h, address)
+        return 0 if frame == 0 else frames.usable(frames.asked_in(frames.read(frame)[1]))
+
+    @operation
+    def shrink_block(h: Handle, address: int, nbytes: int) -> bool:
+        frame = frame_of(h, address)
+        if frame == 0 or not 0 <= nbytes <= usable_bytes(h, address):
+            return False
+        inspect(h, frame)  # before the back guard is written anew
+        inner_resize(h, frame, address - frame + frames.usable(nbytes) + MIN_BACK)
+        frames.reshape(frame, inner_size(h, frame), address - frame, nbytes)
+        return True
+
+    @operation
+    def peek(h: Handle, address: int) -> int:
+        return load_relaxed(address)
+
+    strategy = Strategy(name, handle, take_block, retire_block, usable_bytes, shrink_block)
+    return Guarded(strategy, inspect, drain, peek)

@@ -1,0 +1,99 @@
+"""The host's side of a debug heap."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _report
+from .._memory import Access
+from .._occupancy import Occupancy
+from .._primitives.handle_type import KernelArgument
+from .._scatter.host import ScatterHost
+from . import frames, quarantine
+from .allocator import guard
+from .leaks import HOST, Leaks
+
+GUARDED = guard(ScatterHost.strategy)
+_OVERHEAD = frames.MIN_FRONT + frames.MIN_BACK
+Ints = NDArray[np.int64]
+
+
+class DebugHost:
+    strategy = GUARDED.strategy
+
+    def __init__(self, address: int, size: int, page_size: int | None, backend: str) -> None:
+        self._size, self._ring, self._entries = size, address, quarantine.entries_for(size)
+        self._ring_bytes = quarantine.ENTRIES + 8 * self._entries
+        self._inner = ScatterHost(
+            address + self._ring_bytes, size - self._ring_bytes, page_size, backend
+        )
+        self.handle, self.page_size = self._inner.handle, self._inner.page_size
+        self._argument = KernelArgument(backend, self.strategy.name, self.handle)
+
+    def clear(self, memory: Access) -> None:
+        self._inner.clear(memory)
+        memory.zero(self._ring, self._ring_bytes)
+        memory.write(self._ring + quarantine.MASK, np.array([self._entries - 1]))
+        memory.write(self.handle.origin + _report.QUARANTINE, np.array([self._ring]))
+
+    def occupancy(self, memory: Access, failed_allocations: int) -> Occupancy:
+        """Frames in quarantine count as free, since a request that needs them gets them."""
+        addresses, sizes = self._inner.blocks(memory)
+        states, shapes = self._headers(memory, addresses)
+        freed = addresses[states == frames.FREED]
+        found = self._inner.occupancy(memory, failed_allocations, ignoring=freed)
+        used = np.where(states == frames.LIVE, self._asked(shapes).clip(min=1), 0)
+        rows = [
+            replace(row, used_bytes=int(used[sizes == row.block_size].sum()))
+            for row in found.classes
+        ]
+        return replace(
+            found,
+            size=self._size,
+            used_bytes=int(used.sum()),
+            largest_free_block=max(found.largest_free_block - _OVERHEAD, 0),
+            classes=tuple(rows),
+        )
+
+    def capacity(self, memory: Access, nbytes: int) -> int:
+        memory.map(GUARDED.drain, self._argument, np.zeros(self._entries, np.int64))
+        return self._inner.capacity(memory, frames.usable(nbytes) + _OVERHEAD)
+
+    def block_around(self, memory: Access, address: int) -> range:
+        frame = self._inner.block_around(memory, address)
+        if frame:
+            header = memory.read(frame.start, frames.MIN_FRONT).view(np.int64)
+            seal, shape = int(header[frames.SEAL // 8]), int(header[frames.SHAPE // 8])
+            if seal ^ shape ^ frame.start == frames.LIVE:
+                start = frame.start + frames.front_in(shape)
+                return range(start, start + frames.usable(frames.asked_in(shape)))
+        return range(0)
+
+    def verify(self, memory: Access) -> None:
+        self._inner.verify(memory)
+
+    def inspect(self, memory: Access) -> None:
+        """Record every stray write that a guard or poison shows."""
+        memory.map(GUARDED.inspect, self._argument, self._inner.blocks(memory)[0])
+
+    def credit_to_host(self, memory: Access, address: int) -> None:
+        memory.write(address - frames.MIN_FRONT + frames.THREAD, np.array([HOST]))
+
+    def leaks(self, memory: Access) -> Leaks:
+        addresses = self._inner.blocks(memory)[0]
+        states, shapes = self._headers(memory, addresses)
+        addresses, shapes = addresses[states == frames.LIVE], shapes[states == frames.LIVE]
+        fronts = frames.front_in(shapes)
+        threads = memory.map(GUARDED.peek, self._argument, addresses + frames.THREAD)
+        return Leaks(addresses + fronts, self._asked(shapes), threads)
+
+    def _headers(self, memory: Access, addresses: Ints) -> tuple[Ints, Ints]:
+        """The frames' states and shapes."""
+        seals = memory.map(GUARDED.peek, self._argument, addresses + frames.SEAL)
+        shapes = memory.map(GUARDED.peek, self._argument, addresses + frames.SHAPE)
+        return seals ^ shapes ^ addresses, shapes
+
+    @staticmethod
+    def _asked(shapes: Ints) -> Ints:
+        return np.asarray(frames.asked_in(shapes))  # type: ignore[arg-type]

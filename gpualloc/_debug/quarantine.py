@@ -1,0 +1,59 @@
+"""A ring of freed frames, which wait there so that a late write finds poison, not a new block.
+
+    | mask | added | swept | held | entries ... |
+
+A frame leaves when the ring comes round to it, or when a request needs the memory.
+"""
+
+from .. import _report
+from .._primitives.atomics import exchange_acq_rel, fetch_add_relaxed, load_relaxed
+from .._primitives.registry import device
+
+MASK, _ADDED, _SWEPT, _HELD, ENTRIES = 0, 8, 16, 24, 128
+_HEAP_BYTES_PER_ENTRY = 512
+_MAX_ENTRIES = 1 << 22
+
+
+def entries_for(heap_bytes: int) -> int:
+    return min(1 << (heap_bytes // _HEAP_BYTES_PER_ENTRY).bit_length() - 1, _MAX_ENTRIES)
+
+
+@device
+def find(origin: int) -> int:
+    return load_relaxed(origin + _report.QUARANTINE)
+
+
+@device
+def length(ring: int) -> int:
+    return load_relaxed(ring + MASK) + 1
+
+
+@device
+def is_empty(ring: int) -> bool:
+    """Whether every frame that was added has been discharged."""
+    return load_relaxed(ring + _HELD) == 0
+
+
+@device
+def add(ring: int, frame: int) -> int:
+    """Returns the frame that had to make way, or 0."""
+    fetch_add_relaxed(ring + _HELD, 1)
+    return _swap(ring, fetch_add_relaxed(ring + _ADDED, 1), frame)
+
+
+@device
+def sweep(ring: int) -> int:
+    """Empty the next entry. Returns its frame, or 0."""
+    return _swap(ring, fetch_add_relaxed(ring + _SWEPT, 1), 0)
+
+
+@device
+def discharge(ring: int) -> None:
+    """Say that a frame which left the ring has been dealt with."""
+    fetch_add_relaxed(ring + _HELD, -1)
+
+
+@device
+def _swap(ring: int, turn: int, frame: int) -> int:
+    # Release and acquire: whoever takes a frame out sees its poison.
+    return exchange_acq_rel(ring + ENTRIES + 8 * (turn & length(ring) - 1), frame)

@@ -1,0 +1,80 @@
+"""The `backend` fixture runs a test on each back end that is present.
+
+The simulator needs a process of its own, which test_simulator.py starts.
+"""
+
+import functools
+import warnings
+
+import pytest
+from numba.core import config
+
+from gpualloc import HeapLeakWarning, NoDeviceError, heap
+from gpualloc._memory import source_for
+
+BACKENDS = ["simulator"] if config.ENABLE_CUDASIM else ["cpu", "cuda"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="explore many more schedules")
+
+
+@functools.cache
+def why_no_gpu():
+    if config.ENABLE_CUDASIM:
+        return "the simulator is on"
+    try:
+        source_for("cuda", None)
+    except NoDeviceError as error:
+        return str(error).split(". ")[0]
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and why_no_gpu():
+        pytest.skip(f"needs a GPU: {why_no_gpu()}")
+    if item.get_closest_marker("alone") and hasattr(item.config, "workerinput"):
+        pytest.skip("needs the GPU to itself: run pytest -m alone")
+
+
+@pytest.fixture(params=[pytest.param(name, marks=getattr(pytest.mark, name)) for name in BACKENDS])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def crowd(backend):
+    """As many threads as make a quick test, and not a whole number of warps."""
+    return {"cuda": 50_021, "cpu": 10_007, "simulator": 101}[backend]
+
+
+@pytest.fixture
+def new_heap(backend):
+    """Makes heaps on the back end, and closes them after the test."""
+    heaps = []
+
+    def make(size="64MiB", **options):
+        heaps.append(heap.init(size, backend=backend, **options))
+        return heaps[-1]
+
+    yield make
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", HeapLeakWarning)
+        for each in heaps:
+            each.close()
+
+
+@pytest.fixture
+def h(new_heap):
+    return new_heap()
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "debug"])
+def either_heap(request, new_heap):
+    return new_heap(debug=request.param)
+
+
+@pytest.fixture
+def tiny(new_heap, backend):
+    """A heap that a crowd can fill."""
+    return new_heap("1MiB" if backend == "simulator" else "4MiB", page_size=4096)

@@ -1,0 +1,155 @@
+"""What only a real GPU has: streams, other frameworks, contexts and very large heaps."""
+
+import numpy as np
+import pytest
+from numba import cuda
+from threads import (
+    assert_like_new,
+    assert_painted,
+    assert_sound,
+    block_size,
+    free,
+    malloc,
+    paint,
+    python,
+)
+
+from gpualloc import heap, heap_free, heap_malloc
+
+pytestmark = pytest.mark.cuda
+GIB = 1 << 30
+
+
+def free_bytes():
+    return cuda.current_context().get_memory_info().free
+
+
+def large_heap(gib):
+    if free_bytes() < (gib + 1) * GIB:
+        pytest.skip(f"needs {gib + 1} GiB of free GPU memory")
+    return heap.init(gib * GIB + 12345)
+
+
+def test_blocks_and_offsets_beyond_4_gib():
+    with large_heap(14) as h:
+        sizes = np.array([4 * GIB + 1, 5 * GIB, 16, 1050, 3 * GIB])
+        addresses = np.concatenate([malloc(h, size) for size in sizes])
+        assert_sound(h, addresses, sizes)
+        assert h.occupancy().used_bytes == block_size(h, addresses).sum() > 12 * GIB
+        paint(h, addresses + sizes - 16, 16, np.arange(1, 6))
+        for k in range(5):
+            assert h.read(addresses[k] + sizes[k] - 1, 1, np.uint8)[0] == k + 1
+        free(h, addresses)
+        assert_like_new(h)
+
+
+def test_slots_fill_a_heap_beyond_4_gib():
+    with large_heap(9) as h:
+        addresses = malloc(h, np.full(h.capacity(5000), 5000))
+        assert_sound(h, addresses, 5000)
+        highest = np.sort(addresses)[-100:]
+        assert highest[0] - addresses.min() > 8 * GIB
+        paint(h, highest, 5000, np.arange(100))
+        assert_painted(h, highest, 5000, np.arange(100))
+        free(h, addresses)
+        assert_like_new(h)
+
+
+_WHOLE_CARD = """
+from numba import cuda
+from gpualloc import heap
+free = lambda: cuda.current_context().get_memory_info().free
+before = free()
+with heap.init("100%") as h:
+    assert free() < 2**28
+    h.free(h.malloc(h.occupancy().largest_free_block))
+    h.verify()
+assert free() > before - 2**28
+"""
+
+
+@pytest.mark.alone
+def test_a_heap_can_take_the_whole_card_and_gives_it_back():
+    done = python("-c", _WHOLE_CARD)
+    assert done.returncode == 0, done.stderr
+
+
+def _slowly_allocate(h, out):
+    for _ in range(200):
+        cuda.nanosleep(500_000)
+    out[cuda.grid(1)] = heap_malloc(h, 64)
+
+
+def _free_all(h, out):
+    heap_free(h, out[cuda.grid(1)])
+
+
+def test_host_calls_wait_for_every_stream_or_for_the_one_given():
+    h, streams = heap.init("64MiB"), [cuda.stream() for _ in range(3)]
+    outs = [cuda.device_array(256, np.int64) for _ in streams]
+    allocate, release = cuda.jit(_slowly_allocate), cuda.jit(_free_all)
+    for stream, out in zip(streams, outs, strict=True):
+        allocate[2, 128, stream](h, out)
+    assert h.occupancy().live_blocks == 768
+    for stream, out in zip(streams, reversed(outs), strict=True):
+        release[2, 128, stream](h, out)
+    h.check()
+    allocate[2, 128, streams[0]](h, outs[0])
+    assert h.occupancy(stream=streams[0]).live_blocks == 256
+    h.free(h.malloc(100, stream=streams[1]), stream=streams[1])
+    with pytest.raises(TypeError, match="stream must be a CUDA stream"):
+        h.check(stream="default")
+
+
+@pytest.mark.parametrize("framework", ["cupy", "torch"])
+@pytest.mark.parametrize("protocol", ["array interface", "dlpack"])
+def test_other_frameworks_take_a_view_without_a_copy(framework, protocol):
+    module = pytest.importorskip(framework)
+    h = heap.init("4MiB")
+    p = h.malloc(48)
+    h.write(p, np.arange(12, dtype=np.float32))
+    view = h.view(p, (3, 4), np.float32)
+    as_array = module.asarray if framework == "cupy" else lambda v: module.as_tensor(v, device=0)
+    array = module.from_dlpack(view) if protocol == "dlpack" else as_array(view)
+    array *= 2
+    assert h.read(p, 12, np.float32).tolist() == list(range(0, 24, 2))
+    del view
+    h.close()
+    assert float(array.sum()) == 132
+
+
+def test_a_device_is_chosen_by_number():
+    assert heap.init("1MiB", device=0).device == 0
+    with pytest.raises(ValueError, match="device=99 does not exist"):
+        heap.init("1MiB", device=99)
+
+
+_AFTER_CLOSE = """
+from numba import cuda
+import gpualloc
+h = gpualloc.heap.init("1MiB")
+cuda.close()
+other = gpualloc.heap.init("1MiB")
+try:
+    h.occupancy()
+except gpualloc.HeapClosedError as error:
+    print(error)
+del h
+other.verify()
+"""
+
+
+def test_use_after_cuda_close_is_a_clear_error():
+    done = python("-c", _AFTER_CLOSE)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "cuda.close()" in done.stdout
+
+
+@pytest.mark.parametrize("options", [{"lineinfo": True}, {"debug": True, "opt": False}])
+def test_kernels_compiled_for_a_debugger_work(options):
+    def allocate(h, out):
+        out[cuda.grid(1)] = heap_malloc(h, 16 * (cuda.grid(1) % 5))
+
+    h, out = heap.init("4MiB"), cuda.device_array(300, np.int64)
+    cuda.jit(allocate, **options)[3, 100](h, out)
+    assert_sound(h, out.copy_to_host(), 0)

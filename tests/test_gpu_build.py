@@ -1,0 +1,59 @@
+"""The device functions compile for real GPUs, checked without one."""
+
+import numpy as np
+import pytest
+from numba import cuda, types
+
+import gpualloc as ga
+
+CAPABILITIES = [(7, 5), (9, 0)]
+
+
+def _compile(function, capability, **heap_options):
+    from offline import compile_kernel, gpu_heap_type  # the simulator has no compiler
+
+    signature = types.void(gpu_heap_type(**heap_options), types.int64[::1])
+    return compile_kernel(function, signature, capability)
+
+
+def _allocate(h, values):
+    i = cuda.grid(1)
+    if i < values.size:
+        values[i] = ga.heap_malloc(h, values[i])
+
+
+def _free(h, values):
+    i = cuda.grid(1)
+    if i < values.size:
+        ga.heap_free(h, values[i])
+
+
+def _everything_else(h, values):
+    i = cuda.grid(1)
+    p = ga.heap_realloc(h, ga.heap_calloc(h, values[i]), values[i + 1])
+    image, pitch = ga.heap_malloc_pitched(h, values[i], 3)
+    ga.heap_view(image, (3, values[i]), np.uint8, pitch)[2, 0] = ga.heap_block_size(h, p)
+    values[i] = ga.heap_malloc_aligned(h, values[i], values[i + 1])
+
+
+def _allocate_and_free(h, values):
+    i = cuda.grid(1)
+    ga.heap_free(h, ga.heap_malloc(h, values[i]))
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+@pytest.mark.parametrize("kernel", [_allocate, _free, _everything_else])
+def test_kernels_compile_without_spills(kernel, capability):
+    compiled = _compile(kernel, capability)
+    assert (compiled.spilled_bytes, compiled.stack_bytes) == (0, 0)
+
+
+@pytest.mark.parametrize(("kernel", "limit"), [(_allocate, 40), (_free, 32)])
+def test_registers_stay_within_their_budget(kernel, limit):
+    assert _compile(kernel, (9, 0)).registers <= limit
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_a_debug_heap_compiles_and_only_it_holds_the_debug_code(capability):
+    plain = _compile(_allocate_and_free, capability)
+    assert len(_compile(_allocate_and_free, capability, debug=True).cubin) > len(plain.cubin)

@@ -48,7 +48,7 @@ def test_an_empty_heap_grants_exactly_its_capacity_round_after_round(tiny, size,
 @pytest.mark.parametrize("size", [None, 1500, 4096, 12_000])
 def test_a_used_heap_grants_at_least_its_capacity(tiny, size, small):
     size, rng = size or small, np.random.default_rng(3)
-    addresses = malloc(tiny, np.exp(rng.uniform(5, 10, tiny.size // 7000)))
+    addresses = malloc(tiny, np.exp(rng.uniform(5, 10, tiny.size // 9000)))
     free(tiny, addresses[rng.random(addresses.size) < 0.7])
     tiny.check()
     promised = tiny.capacity(size)

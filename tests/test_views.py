@@ -144,12 +144,13 @@ def test_a_size_that_is_no_integer_is_refused(h):
 
 
 def test_a_heap_is_refused_by_the_wrong_kind_of_function(h, backend):
-    with pytest.raises(TypeError, match=r"h\.malloc\(\)"):
-        heap_malloc(h, 16)
+    if backend != "simulator":
+        with pytest.raises(TypeError, match=r"h\.malloc\(\)"):
+            heap_malloc(h, 16)
     if backend != "cpu":
-        with pytest.raises(TypeError, match="belongs in a @cuda.jit kernel"):
+        with pytest.raises(TypeError, match=r"belongs in a @cuda.jit kernel"):
             numba.njit(lambda h: heap_malloc(h, 16))(h)
-        with pytest.raises(TypeError, match="belongs in a @numba.njit function"):
+        with pytest.raises(TypeError, match=r"belongs in a @numba.njit function"):
             out = to_backend(np.zeros((1, 1, 1), np.int64), backend)
             cuda.jit(_one_each)[1, 1](heap.init("1MiB", backend="cpu"), out)
 

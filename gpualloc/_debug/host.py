@@ -23,11 +23,9 @@ class DebugHost:
     strategy = GUARDED.strategy
 
     def __init__(self, address: int, size: int, page_size: int | None, backend: str) -> None:
-        self._size, self._ring, self._entries = size, address, quarantine.entries_for(size)
+        self._ring, self._entries = address, quarantine.entries_for(size)
         self._ring_bytes = quarantine.ENTRIES + 8 * self._entries
-        self._inner = ScatterHost(
-            address + self._ring_bytes, size - self._ring_bytes, page_size, backend
-        )
+        self._inner = ScatterHost(address, size, page_size, backend, skipped=self._ring_bytes)
         self.handle, self.page_size = self._inner.handle, self._inner.page_size
         self._argument = KernelArgument(backend, self.strategy.name, self.handle)
 
@@ -50,7 +48,6 @@ class DebugHost:
         ]
         return replace(
             found,
-            size=self._size,
             used_bytes=int(used.sum()),
             largest_free_block=max(found.largest_free_block - _OVERHEAD, 0),
             classes=tuple(rows),

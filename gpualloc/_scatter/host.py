@@ -9,9 +9,13 @@ from .allocator import SCATTER
 class ScatterHost:
     strategy = SCATTER
 
-    def __init__(self, address: int, size: int, page_size: int | None, backend: str) -> None:
+    def __init__(
+        self, address: int, size: int, page_size: int | None, backend: str, skipped: int = 0
+    ) -> None:
+        """The first `skipped` bytes are left to the caller."""
+        page_size = planning.default_page_size(size) if page_size is None else page_size
         self._size = size
-        self.handle = planning.plan(address, size, page_size, concurrent=backend == "cuda")
+        self.handle = planning.plan(address + skipped, size - skipped, page_size, backend == "cuda")
         self.page_size = self.handle.page_size
 
     def clear(self, memory: Access) -> None:

@@ -124,7 +124,7 @@ def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
     """
     while (announce != NO_LIST) | (stale != NO_LIST):
         if announce != NO_LIST:
-            set_bits(h, _word(h, announce, page), shift_left(1, page & IN_REGION))
+            _set(h, announce, page)
         if stale == NO_LIST:
             return
         if (stale == FREE) & (announce != NO_LIST):
@@ -138,10 +138,12 @@ def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
 
 
 @device
-def _clear(h: Layout, hint_list: I32, page: I32) -> None:
-    clear_bits(h, _word(h, hint_list, page), shift_left(1, page & IN_REGION))
+def _set(h: Layout, hint_list: I32, page: I32) -> None:
+    hint = hint_of(h, hint_list, page)
+    set_bits(h, shift_right(hint, REGION_SHIFT), shift_left(1, hint & IN_REGION))
 
 
 @device
-def _word(h: Layout, hint_list: I32, page: I32) -> I32:
-    return shift_right(hint_of(h, hint_list, page), REGION_SHIFT)
+def _clear(h: Layout, hint_list: I32, page: I32) -> None:
+    hint = hint_of(h, hint_list, page)
+    clear_bits(h, shift_right(hint, REGION_SHIFT), shift_left(1, hint & IN_REGION))

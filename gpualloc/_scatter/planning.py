@@ -34,11 +34,11 @@ _PAGES_PER_COLUMN = 512
 _MAX_COLUMN_SHIFT = 7
 
 
-def plan(address: int, size: int, page_size: int | None, concurrent: bool) -> Layout:
+def plan(address: int, size: int, page_size: int, concurrent: bool) -> Layout:
     """The layout with the most pages that fits in the `size` bytes at `address`."""
     if size > MAX_HEAP_BYTES:
         raise ValueError(f"a heap takes at most 2 TiB, not {format_size(size)}")
-    page_shift = _default_page_shift(size) if page_size is None else _shift_of(page_size)
+    page_shift = _shift_of(page_size)
     if size >> page_shift > MAX_PAGES:
         raise ValueError(
             f"page_size {format_size(1 << page_shift)} is too small for a heap of "
@@ -60,9 +60,9 @@ def plan(address: int, size: int, page_size: int | None, concurrent: bool) -> La
     return with_pages(page_count)
 
 
-def _default_page_shift(size: int) -> int:
+def default_page_size(size: int) -> int:
     """Four times the square root of the size, so that pages grow in size and number alike."""
-    return min((size.bit_length() - 1) // 2 + 2, _LARGEST_DEFAULT_PAGE_SHIFT)
+    return 1 << min((size.bit_length() - 1) // 2 + 2, _LARGEST_DEFAULT_PAGE_SHIFT)
 
 
 def _shift_of(page_size: int) -> int:

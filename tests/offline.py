@@ -14,7 +14,7 @@ from gpualloc._primitives.handle_type import heap_type
 
 def gpu_heap_type(**options):
     with Heap("1MiB", backend="cpu", **options) as h:
-        return heap_type("cuda", h._type.strategy, h._type.count)
+        return heap_type("cuda", h._strategy, len(h._words))
 
 
 @dataclass
@@ -28,20 +28,23 @@ class Compiled:
 def _compile(function, signature, capability, output, **options):
     device = SimpleNamespace(compute_capability=capability)
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
-        return cuda.compile(
+        return cuda.compile_all(
             function, signature, cc=capability, device=False, abi="numba", output=output, **options
         )[0]
 
 
-def compile_to_ptx(function, signature, capability=(9, 0), **options):
-    return _compile(function, signature, capability, "ptx", **options)
+def compile_for_a_debugger(function, signature):
+    """A kernel with debug information is linked from PTX, a module for each function."""
+    modules = _compile(function, signature, (9, 0), "ptx", debug=True, opt=False)
+    objects = [ObjectCode.from_ptx(module.encode()) for module in modules]
+    return bytes(Linker(*objects, options=LinkerOptions(arch="sm_90a")).link("cubin").code)
 
 
-def compile_kernel(function, signature, capability=(9, 0)):
-    code = _compile(function, signature, capability, "ltoir")
+def compile_kernel(function, signature, capability=(9, 0), **options):
+    (code,) = _compile(function, signature, capability, "ltoir", **options)
     architecture = "sm_{}{}".format(*capability) + ("a" if capability == (9, 0) else "")
-    options = LinkerOptions(arch=architecture, link_time_optimization=True, ptxas_options="-v")
-    linker = Linker(ObjectCode.from_ltoir(code), options=options)
+    linking = LinkerOptions(arch=architecture, link_time_optimization=True, ptxas_options="-v")
+    linker = Linker(ObjectCode.from_ltoir(code), options=linking)
     cubin = bytes(linker.link("cubin").code)
     log = linker.get_info_log()
 

@@ -32,7 +32,7 @@ def large_heap(gib):
 
 def test_blocks_and_offsets_beyond_4_gib():
     with large_heap(14) as h:
-        sizes = np.array([4 * GIB + 1, 5 * GIB, 16, 1050, 3 * GIB])
+        sizes = np.array([5 * GIB, 4 * GIB + 1, 3 * GIB, 16, 1050])
         addresses = np.concatenate([malloc(h, size) for size in sizes])
         assert_sound(h, addresses, sizes)
         assert h.occupancy().used_bytes == block_size(h, addresses).sum() > 12 * GIB
@@ -129,20 +129,19 @@ from numba import cuda
 import gpualloc
 h = gpualloc.heap.init("1MiB")
 cuda.close()
-other = gpualloc.heap.init("1MiB")
-try:
-    h.occupancy()
-except gpualloc.HeapClosedError as error:
-    print(error)
-del h
-other.verify()
+for use in (h.occupancy, h.reset, lambda: list(h)):  # a launch iterates over its argument
+    try:
+        use()
+    except gpualloc.HeapClosedError as error:
+        print(error)
+h.close()
 """
 
 
 def test_use_after_cuda_close_is_a_clear_error():
     done = python("-c", _AFTER_CLOSE)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "cuda.close()" in done.stdout
+    assert done.stdout.count("cuda.close()") == 3
 
 
 @pytest.mark.parametrize("options", [{"lineinfo": True}, {"debug": True, "opt": False}])

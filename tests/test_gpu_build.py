@@ -1,6 +1,7 @@
 """The device functions compile for real GPUs, checked without one."""
 
 import numpy as np
+import offline
 import pytest
 from numba import cuda, types
 
@@ -9,11 +10,12 @@ import gpualloc as ga
 CAPABILITIES = [(7, 5), (9, 0)]
 
 
-def _compile(function, capability, **heap_options):
-    from offline import compile_kernel, gpu_heap_type  # the simulator has no compiler
+def _signature(debug=False):
+    return types.void(offline.gpu_heap_type(debug=debug), types.int64[::1])
 
-    signature = types.void(gpu_heap_type(**heap_options), types.int64[::1])
-    return compile_kernel(function, signature, capability)
+
+def _compile(function, capability, debug=False, **options):
+    return offline.compile_kernel(function, _signature(debug), capability, **options)
 
 
 def _allocate(h, values):
@@ -57,3 +59,8 @@ def test_registers_stay_within_their_budget(kernel, limit):
 def test_a_debug_heap_compiles_and_only_it_holds_the_debug_code(capability):
     plain = _compile(_allocate_and_free, capability)
     assert len(_compile(_allocate_and_free, capability, debug=True).cubin) > len(plain.cubin)
+
+
+def test_kernels_compile_for_a_profiler_and_for_a_debugger():
+    assert b".debug_line" in _compile(_allocate_and_free, (9, 0), lineinfo=True).cubin
+    assert b".debug_info" in offline.compile_for_a_debugger(_allocate_and_free, _signature())

@@ -11,6 +11,7 @@ from . import frames, quarantine
 from .frames import LIVE, MIN_BACK, MIN_FRONT
 
 _LARGEST_REQUEST = 1 << 49
+_SWEEPS_BETWEEN_TRIES = 32
 
 
 class Guarded(NamedTuple):
@@ -51,16 +52,16 @@ def guard(inner: Strategy) -> Guarded:
     @operation
     def take_frame(h: Handle, nbytes: int, alignment: I32) -> int:
         ring = quarantine.find(h.origin)
-        sweeps_left = quarantine.length(ring)
         while True:
-            is_last_try = sweeps_left == 0 or quarantine.is_empty(ring)
+            is_last_try = quarantine.is_empty(ring)
             fence_acq_rel()
             frame = inner_malloc(h, nbytes, alignment)
             if frame != 0 or is_last_try:
                 return frame
-            drained = 0
-            while drained == 0 and sweeps_left > 0 and not quarantine.is_empty(ring):
-                drained, sweeps_left = drain(h, 0), sweeps_left - 1
+            # This also waits for frames that other threads are still releasing.
+            sweeps = 0
+            while sweeps < _SWEEPS_BETWEEN_TRIES and drain(h, 0) == 0:
+                sweeps += 1
 
     @operation
     def take_block(h: Handle, nbytes: int, alignment: I32) -> int:

@@ -24,11 +24,6 @@ def find(origin: int) -> int:
 
 
 @device
-def length(ring: int) -> int:
-    return load_relaxed(ring + MASK) + 1
-
-
-@device
 def is_empty(ring: int) -> bool:
     """Whether every frame that was added has been discharged."""
     return load_relaxed(ring + _HELD) == 0
@@ -56,4 +51,4 @@ def discharge(ring: int) -> None:
 @device
 def _swap(ring: int, turn: int, frame: int) -> int:
     # Release and acquire: whoever takes a frame out sees its poison.
-    return exchange_acq_rel(ring + ENTRIES + 8 * (turn & length(ring) - 1), frame)
+    return exchange_acq_rel(ring + ENTRIES + 8 * (turn & load_relaxed(ring + MASK)), frame)

@@ -30,7 +30,8 @@ class KernelArgument:
         fields = "".join("q" if kind == types.int64 else "i" for kind in numba_type(type(handle)))
         packed = struct.pack(f"<{fields}", *handle)
         self._words = tuple(memoryview(packed + bytes(-len(packed) % 8)).cast("q"))
-        self._type = heap_type(backend, strategy, len(self._words))
+        # Under this name, Numba's dispatchers find the type without calling back into Python.
+        self._numba_type_ = heap_type(backend, strategy, len(self._words))
 
     def _require_usable(self) -> None:
         """Raise if the object is no longer fit to be passed."""
@@ -107,7 +108,7 @@ def _typeof(heap: KernelArgument, context: Any) -> HeapType:
             "a heap cannot be captured as a global or closure variable, because its address "
             "would be compiled into the code; pass it as an argument"
         )
-    return heap._type
+    return heap._numba_type_
 
 
 @cuda_typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]

@@ -92,6 +92,9 @@ def _flags(context: Any) -> Any:
         from numba.cuda.core.targetconfig import ConfigStack
 
         flags = ConfigStack().top().copy()
+        if not flags.dbg_directives_only:
+            # ptxas 13.0 crashes on the allocator's full debug information. Line numbers are fine.
+            flags.debuginfo = flags.dbg_extend_lifetimes = False
     else:
         flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True

@@ -62,12 +62,16 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     # Those whose tickets point at one page are a party, and its leader reserves for all.
     capacity = slots_per_page(h, size_class)
     depth = smaller(divide(ticket, capacity), h.depth_mask + 1)
-    party = narrow(group & match_any(warp, depth))
-    seat = count_bits(party & lanes_below())
     page = page_at(h, column, depth)
+    is_scavenging = page >= h.page_count
+    if is_scavenging:
+        page = search.page_with_holes(h, column, size_class, capacity, ticket)
+    party = narrow(group & match_any(warp, page))
+    seat = count_bits(party & lanes_below())
     granted = position = narrow(0)
-    if (seat == 0) & (page < h.page_count):
-        granted, state = pages.enter(h, page, size_class, capacity, count_bits(party), NO_LIST)
+    if (seat == 0) & (page != NO_PAGE):
+        via = size_class if is_scavenging else NO_LIST
+        granted, state = pages.enter(h, page, size_class, capacity, count_bits(party), via)
         position = position_in(state)
         if narrow(ticket + granted) == narrow((depth + 1) * capacity):
             # The page's tickets have run out, but frees may have left room in it.
@@ -80,14 +84,22 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
 
     if ballot(warp, waiting) != 0:
         page, size_class, position = _search_together(
-            h, warp, party, waiting, column, ticket, borrow, (page, size_class, position)
+            h,
+            warp,
+            party,
+            waiting,
+            column,
+            ticket,
+            is_scavenging,
+            borrow,
+            (page, size_class, position),
         )
         capacity = slots_per_page(h, size_class)
     if page == NO_PAGE:
         return 0
     if position >= capacity:
         position = narrow(position - divide(position, capacity) * capacity)
-    offset = slots.claim(h, page, size_class, position * slot_bytes(size_class))
+    offset = slots.claim(h, page, size_class, position)
     return page_address(h, page) + offset
 
 
@@ -99,6 +111,7 @@ def _search_together(
     waiting: bool,
     column: I32,
     ticket: I32,
+    is_scavenging: bool,
     borrow: bool,
     reservation: tuple[I32, I32, I32],
 ) -> tuple[I32, I32, I32]:
@@ -113,7 +126,7 @@ def _search_together(
         granted = narrow(0)
         if waiting & (narrow(party & lanes_below()) == 0):
             granted, page, size_class, position = search.reserve(
-                h, column, size_class, ticket, count_bits(party), borrow
+                h, column, size_class, ticket, count_bits(party), is_scavenging, borrow
             )
         sync_lanes(warp)  # passes the leader's acquire on to its party
         seat, leader = count_bits(party & lanes_below()), lowest_bit(party if waiting else warp)

@@ -1,17 +1,27 @@
 """Finding a page with room, for a request whose ticket pointed at the wrong one."""
 
 from .._primitives.atomics import load_acquire, load_relaxed
-from .._primitives.integers import divide, narrow, scramble, shift_left, shift_right
+from .._primitives.integers import (
+    divide,
+    highest_bit,
+    narrow,
+    scramble,
+    shift_left,
+    shift_right,
+    wide_product,
+)
 from .._primitives.registry import I32, device
 from . import cursors, pages
 from .hints import BITS, FREE, find_word, next_bit, prune, word_address
 from .layout import (
+    IN_REGION,
     NO_PAGE,
     REGION_PAGES,
     REGION_SHIFT,
     SUMMARY_LISTS,
     Layout,
     hinted,
+    page_at,
     place_of,
     state_address,
 )
@@ -20,19 +30,42 @@ from .states import count_in, position_in
 
 # Where to look, in order. An opener sets ROOM before it clears FREE, so a page that
 # moves between the lists during a search is still found by the last look at ROOM.
-_ROOMY, _COLUMN_FREE, _COLUMN_ROOM, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(6)
+# A scavenger starts with the column's ROOM, as _HOLES; anyone else with _ROOMY.
+_HOLES, _ROOMY, _COLUMN_FREE, _COLUMN_ROOM, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(7)
+_SLOTS_PER_SCAVENGER_SHIFT = 6
+
+
+@device
+def page_with_holes(h: Layout, column: I32, size_class: I32, capacity: I32, ticket: I32) -> I32:
+    """A page from one hashed word of the column's ROOM list, or NO_PAGE.
+
+    Neighbouring tickets get the same page: few enough that it is likely to have holes for all.
+    """
+    key = shift_right(ticket, highest_bit(shift_right(capacity, _SLOTS_PER_SCAVENGER_SHIFT) | 1))
+    depth = wide_product(scramble(key), shift_right(h.page_count, h.column_shift)) >> 16
+    start = shift_left(SUMMARY_LISTS + size_class, h.list_shift) + shift_left(column, h.depth_shift)
+    bits = narrow(load_relaxed(word_address(h, shift_right(start + depth, REGION_SHIFT))) & BITS)
+    if bits == 0:
+        return NO_PAGE
+    return page_at(h, column, depth & ~IN_REGION | next_bit(bits, depth))
 
 
 @device
 def reserve(
-    h: Layout, column: I32, size_class: I32, ticket: I32, wanted: I32, borrow: bool
+    h: Layout,
+    column: I32,
+    size_class: I32,
+    ticket: I32,
+    wanted: I32,
+    is_scavenging: bool,
+    borrow: bool,
 ) -> tuple[I32, I32, I32, I32]:
     """Reserve up to `wanted` slots in one page: (granted, page, its class, position).
 
     None are granted only when the heap has none. With `borrow`, the slots of a
     larger class are the last resort.
     """
-    scope, misses = narrow(_ROOMY), narrow(0)
+    scope, misses = narrow(_HOLES if is_scavenging else _ROOMY), narrow(0)
     while scope <= _ROOM_AGAIN:
         hint = _candidate(h, scope, column, size_class, ticket, misses, borrow)
         if hint == 0:
@@ -51,9 +84,11 @@ def reserve(
                 continue
         granted, state = pages.enter(h, page, page_class, capacity, wanted, hint_list)
         if granted > 0:
-            if scope <= _COLUMN_FREE:
+            if (scope == _ROOMY) | (scope == _COLUMN_FREE):
                 next_ticket = place_of(h, page)[1] * capacity + count_in(state) + granted
                 cursors.aim(h, column, size_class, next_ticket)
+            elif (scope == _COLUMN_ROOM) & (not is_scavenging):
+                cursors.aim(h, column, size_class, shift_left(capacity, h.depth_shift))
             return granted, page, page_class, position_in(state)
         misses = narrow(misses + 1)
     return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
@@ -71,16 +106,15 @@ def _candidate(
     start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
     stop = narrow(start + h.list_bits)
     # Tickets for one page must agree on its replacement, or each would open its own.
-    key = (
-        divide(ticket, slots_per_page(h, size_class)) if wants_free | (scope == _ROOMY) else ticket
-    )
+    by_page = wants_free | (scope == _ROOMY)
+    key = divide(ticket, slots_per_page(h, size_class)) if by_page else ticket
     turn = narrow(scramble(size_class + misses * 256) + key)
     skip = scramble(turn)
     if scope <= _COLUMN_ROOM:
         start = narrow(start + shift_left(column, h.depth_shift))
         stop = narrow(start + h.depth_mask + 1)
-        if wants_free:  # however contended, stay within an eighth of the column
-            skip = narrow(skip & shift_right(h.depth_mask, REGION_SHIFT + 3))
+        # However contended, free pages come from within an eighth of the column.
+        skip = narrow(skip & shift_right(h.depth_mask, REGION_SHIFT + (3 if wants_free else 0)))
     elif scope == _ROOM_AGAIN:
         skip = narrow(0)
         if borrow:
@@ -89,7 +123,7 @@ def _candidate(
     word, bits = find_word(h, start, stop, skip)
     if bits == 0:
         return -word
-    chosen = next_bit(bits, turn)
+    chosen = next_bit(bits, turn if by_page else shift_right(scramble(turn), 11))
     if wants_free:
         # The page that this key chose a moment ago has since moved to ROOM.
         room_word = narrow(word + shift_left(size_class, h.list_shift - REGION_SHIFT))

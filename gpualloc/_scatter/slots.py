@@ -17,7 +17,14 @@ from .._primitives.atomics import (
     load32_relaxed,
     load_four32_relaxed,
 )
-from .._primitives.integers import highest_bit, lowest_bit, narrow, shift_left, shift_right
+from .._primitives.integers import (
+    highest_bit,
+    lowest_bit,
+    narrow,
+    scramble,
+    shift_left,
+    shift_right,
+)
 from .._primitives.registry import I32, device
 from .hints import next_bit
 from .layout import Layout, bits_address, pattern_address
@@ -47,36 +54,43 @@ def offset_of(h: Layout, word: I32, bit: I32) -> I32:
 
 
 @device
-def claim(h: Layout, page: I32, size_class: I32, guess: I32) -> I32:
-    """Turn a reservation into a slot, trying the one at offset `guess` first."""
-    offset = guess
+def claim(h: Layout, page: I32, size_class: I32, position: I32) -> I32:
+    """Turn a reservation into a slot, trying the one at `position` first. Returns its offset."""
+    offset = narrow(position * slot_bytes(size_class))
+    word, bit = locate(h, offset)
+    if _take(h, page, word, bit):
+        return offset
+    # Among scattered holes, consecutive positions do better to look in different words.
+    word, bit = position, scramble(position)
     while True:
-        word, bit = locate(h, offset)
-        # Acquire: the slot's last owner has finished with its bytes.
-        taken = fetch_or32_acquire(bits_address(h, page, word), shift_left(1, bit))
-        if shift_right(taken, bit) & 1 == 0:
-            return offset
-        clear = narrow(~taken & load32_relaxed(pattern_address(h, size_class, word)))
-        if clear == 0:
-            word, clear = _find_clear(h, page, size_class, word)
-        offset = offset_of(h, word, next_bit(clear, bit))
+        word, clear = _find_clear(h, page, size_class, word)
+        bit = next_bit(clear, bit)
+        if _take(h, page, word, bit):
+            return offset_of(h, word, bit)
+
+
+@device
+def _take(h: Layout, page: I32, word: I32, bit: I32) -> bool:
+    # Acquire: the slot's last owner has finished with its bytes.
+    taken = fetch_or32_acquire(bits_address(h, page, word), shift_left(1, bit))
+    return shift_right(taken, bit) & 1 == 0
 
 
 @device
 def _find_clear(h: Layout, page: I32, size_class: I32, start: I32) -> tuple[I32, I32]:
-    """A word with clear slot bits, and those bits. Each trip to memory looks at a sector."""
+    """A word with clear slot bits, at or near `start`, and those bits."""
     marks = shift_left(1, h.page_shift - lowest_bit(slot_bytes(size_class)))
     last_word = narrow(shift_right(marks - 1, _WORD_SHIFT) | _IN_SECTOR)
     word, clear = start, narrow(0)
     while clear == 0:
-        half = narrow(start & ~3)
-        taken = load_four32_relaxed(bits_address(h, page, half))
-        pattern = load_four32_relaxed(pattern_address(h, size_class, half))
+        first = narrow(start & last_word & ~3)
+        taken = load_four32_relaxed(bits_address(h, page, first))
+        pattern = load_four32_relaxed(pattern_address(h, size_class, first))
         for k in range(4):
             found = narrow(pattern[k] & ~taken[k])
             if (found != 0) & ((clear == 0) | (k <= start & 3)):
-                word, clear = narrow(half + k), found
-        start = narrow((start + 4) & last_word)
+                word, clear = narrow(first + k), found
+        start = narrow(start + 4)
     return word, clear
 
 

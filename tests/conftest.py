@@ -3,6 +3,7 @@
 The simulator needs a process of its own, which test_simulator.py starts.
 """
 
+import collections
 import functools
 import warnings
 
@@ -78,3 +79,12 @@ def either_heap(request, new_heap):
 def tiny(new_heap, backend):
     """A heap that a crowd can fill."""
     return new_heap("1MiB" if backend == "simulator" else "4MiB", page_size=4096)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Add up what the explorer's tests have counted."""
+    totals = collections.Counter()
+    for report in terminalreporter.stats.get("passed", []):
+        totals.update(dict(report.user_properties))
+    for name, total in sorted(totals.items()):
+        terminalreporter.write_line(f"{name}: {total:,}")

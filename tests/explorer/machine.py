@@ -71,6 +71,8 @@ def _collective(name, combine):
         own_bit = 1 << lane.number if isinstance(lane, Lane) else 1
         if not warp & own_bit:
             raise Violation(f"{name} with the mask {warp:#x}, which leaves its caller out")
+        if warp != own_bit and not isinstance(lane, Lane):
+            raise Violation(f"{name} with the mask {warp:#x}, in a thread that runs alone")
         if warp == own_bit:  # nothing that another thread could tell from the next step
             return combine(arguments, {own_bit.bit_length() - 1: arguments})
         return lane.observe(combine(arguments, lane.wait((COLLECTIVE, name, warp, arguments))))

@@ -59,7 +59,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def load(edits=()):
-    """The device functions by strategy, after each (module, old text, new text) edit."""
+    """The scatter heap's `Operations`, after each (module, old text, new text) edit."""
     loader = _Loader(f"explored_{next(_numbers)}", edits)
     sys.meta_path.insert(0, loader)
     try:
@@ -67,9 +67,7 @@ def load(edits=()):
         def module(name):
             return importlib.import_module(f"{loader.package}.{name}")
 
-        scatter = module("_scatter.allocator").SCATTER
-        strategies = scatter, module("_debug.allocator").guard(scatter).strategy
-        loaded = {each.name: module("_operations").build(each) for each in strategies}
+        loaded = module("_operations").build(module("_scatter.allocator").SCATTER)
     finally:
         sys.meta_path.remove(loader)
     assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"

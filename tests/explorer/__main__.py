@@ -1,0 +1,30 @@
+"""Replay a failure step by step: python -m tests.explorer SCENARIO SCHEDULE"""
+
+import sys
+
+from . import scenarios, schedules, source
+from .machine import ATOMIC
+from .world import World
+
+
+class _Printing(schedules.Run):
+    def take_step(self, lane):
+        frame = lane.gr_frame
+        while "gpualloc" not in frame.f_code.co_filename.split("/")[-3:-1]:
+            frame = frame.f_back
+        what = lane.request[1] if isinstance(lane.request[1], str) else "active_lanes"
+        if lane.request[0] == ATOMIC:
+            what += f" at origin{lane.request[2] - self.world.h.origin:+}"
+        print(f"lane {lane.index:<3}{frame.f_code.co_name + f':{frame.f_lineno}':<26}{what}")
+        super().take_step(lane)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    world = World(scenarios.named(sys.argv[1]), source.load())
+    try:
+        _Printing(world, schedules.parse(sys.argv[2])).to_the_end()
+    except schedules.Failure as failure:
+        sys.exit(failure.cause)
+    print("every check passed")

@@ -1,0 +1,183 @@
+"""Stress heaps with stamped blocks: python -m tests.stress
+
+Kernels on several streams swap blocks through a shared table, so a block is checked and
+freed by whichever thread, SM and stream happens to evict it. Stamps are plain stores,
+which makes this a test of the allocator's memory ordering too.
+"""
+
+import argparse
+import collections
+import faulthandler
+import itertools
+import time
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from numba import cuda
+from numba.extending import register_jitable
+
+import gpualloc as ga
+from benchmarks.requests import mix
+from gpualloc._launch import for_each, to_backend, to_host
+from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
+
+STREAMS = 4
+COUNTERS = ("granted", "freed", "null", "bad stamps")
+SECONDS_TO_HANG = 120
+
+
+class Phase(NamedTuple):
+    heap_bytes: int
+    page_size: int
+    pressure: float
+    """The bytes that the table would hold if no request failed, over the heap's size."""
+
+
+PHASES = (
+    Phase(2 << 30, 1 << 17, 0.95),
+    Phase(256 << 20, 1 << 14, 1.05),
+    Phase(16 << 20, 1 << 12, 0.9),
+    Phase(8 << 30, 1 << 18, 0.02),
+)
+
+
+@register_jitable
+def size_of(r, scale, page_size):
+    """Mostly up to `scale` bytes; one in 64 up to a page; one in 512 up to four pages."""
+    limit = scale + (r % 64 == 0) * page_size + (r % 512 == 0) * 3 * page_size
+    return 16 + (r >> 9) % limit // 8 * 8
+
+
+@register_jitable
+def _next_stamp(k, words):
+    """Every word of the first 128 bytes, then one every 4 KiB, and the last."""
+    following = k + 1 if k < 15 else (k | 511) + 1
+    return words - 1 if k < words - 1 < following else following
+
+
+@register_jitable
+def _stamp(p, nbytes, tag):
+    block = ga.heap_view(p, nbytes // 8, np.int64)
+    block[0], k = tag << 24 | nbytes, 1
+    while k < block.size:
+        block[k], k = tag ^ p + k, _next_stamp(k, block.size)
+
+
+@register_jitable
+def _check_and_free(h, p, expected_tag):
+    """Returns 1 for a bad stamp. The scribble must not reach the block's next owner."""
+    first = ga.heap_view(p, 1, np.int64)[0]
+    tag, nbytes = first >> 24, first & 0xFF_FFFF
+    if not 16 <= nbytes <= ga.heap_block_size(h, p) or (expected_tag >= 0 and tag != expected_tag):
+        return 1
+    block, bad, k = ga.heap_view(p, nbytes // 8, np.int64), 0, 1
+    while k < block.size:
+        bad |= block[k] != tag ^ p + k
+        block[k], k = -1, _next_stamp(k, block.size)
+    block[0] = -1
+    ga.heap_free(h, p)
+    return bad
+
+
+def _work(i, h, table, slots, counters, seed, steps, scale, page_size):
+    granted = freed = null = bad = own = own_tag = 0
+    warp_seed = mix(seed + i // 32)
+    for step in range(steps - mix(seed + i) % (1 + steps // 8)):
+        mood, r = mix(warp_seed + step), mix(mix(seed - i) + step)
+        old, old_tag = 0, -1
+        if mood % 8 != 0 or r % 3 == 0:  # now and then most of a warp sits a step out
+            nbytes = size_of(mix(mood) if mood % 4 == 1 else r, scale, page_size)
+            p = ga.heap_malloc_aligned(h, nbytes, 16 if mood % 16 != 2 else 128)
+            granted, null = granted + (p != 0), null + (p == 0)
+            if p != 0:
+                _stamp(p, nbytes, r)
+            if mix(r) % 4 == 0:  # kept by this thread, with no fence but the allocator's own
+                old, old_tag, own, own_tag = own, own_tag, p, r
+            else:
+                old = exchange_acq_rel(table + 8 * (mix(r + 1) % slots), p)
+        if old != 0:
+            bad, freed = bad + _check_and_free(h, old, old_tag), freed + 1
+    if own != 0:
+        bad, freed = bad + _check_and_free(h, own, own_tag), freed + 1
+    for k, count in enumerate((np.int64(granted), np.int64(freed), np.int64(null), np.int64(bad))):
+        fetch_add_relaxed(counters + 8 * k, count)
+
+
+def _empty_table(i, h, table, counters):
+    p = exchange_acq_rel(table + 8 * i, 0)
+    if p != 0:
+        fetch_add_relaxed(counters + 8, 1)
+        fetch_add_relaxed(counters + 24, _check_and_free(h, p, -1))
+
+
+def _usable_sizes(i, h, addresses, sizes):
+    sizes[i] = ga.heap_block_size(h, addresses[i])
+
+
+def _address(array):
+    on_gpu = hasattr(array, "__cuda_array_interface__")
+    return array.__cuda_array_interface__["data"][0] if on_gpu else array.ctypes.data
+
+
+def _audit(h, table):
+    """At rest, the table's blocks are apart, and are all that the heap holds."""
+    h.check(exhaustion=False)
+    h.verify()
+    addresses = to_host(table)
+    addresses = np.sort(addresses[addresses != 0])
+    sizes = to_backend(np.zeros_like(addresses), h.backend)
+    for_each(_usable_sizes, h.backend)(sizes.size, h, to_backend(addresses, h.backend), sizes)
+    sizes, now = to_host(sizes), h.occupancy()
+    assert sizes.all() and (np.diff(addresses) >= sizes[:-1]).all(), "live blocks overlap"
+    assert (now.live_blocks, now.used_bytes) == (sizes.size, sizes.sum()), "memory was lost"
+    return now.used_bytes / h.size
+
+
+def run_phase(phase, backend, threads, steps, seed, debug=False):
+    """Returns the counters, and the share of the heap that was in use at the end."""
+    scale = int(np.random.default_rng(seed).choice([64, 512, 2048]))
+    mean = size_of(mix(np.arange(1 << 16)), scale, phase.page_size).mean()
+    slots = int(phase.pressure * phase.heap_bytes / mean)
+    table, counters = (to_backend(np.zeros(n, np.int64), backend) for n in (slots, len(COUNTERS)))
+    streams = [{"stream": cuda.stream()} if backend == "cuda" else {} for _ in range(STREAMS)]
+    with ga.heap.init(
+        phase.heap_bytes, backend=backend, page_size=phase.page_size, debug=debug
+    ) as h:
+        new = h.occupancy()
+        for k, stream in enumerate(streams):
+            arguments = _address(table), slots, _address(counters), int(mix(seed * STREAMS + k))
+            for_each(_work, backend)(threads, h, *arguments, steps, scale, h.page_size, **stream)
+        share = _audit(h, table)
+        for_each(_empty_table, backend)(slots, h, _address(table), _address(counters))
+        h.check(exhaustion=False)
+        h.verify()
+        counted = dict(zip(COUNTERS, to_host(counters).tolist(), strict=True))
+        assert counted["bad stamps"] == 0, counted
+        assert counted["granted"] == counted["freed"], counted
+        assert counted["null"] == h.occupancy().failed_allocations, counted
+        h.free(h.malloc(new.largest_free_block))
+    return counted, share
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.stress", description=__doc__)
+    parser.add_argument("--operations", type=float, default=1e10, help="blocks granted and freed")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", message=".*Grid size")
+    totals, began = collections.Counter(), time.monotonic()
+    for seed, phase in enumerate(itertools.cycle(PHASES), arguments.seed):
+        faulthandler.dump_traceback_later(SECONDS_TO_HANG, exit=True)
+        threads = min(phase.heap_bytes >> 13, 1 << 15)
+        counted, share = run_phase(phase, "cuda", threads, 3000, seed)
+        totals.update(counted)
+        seconds = time.monotonic() - began
+        print(f"{seconds:5.0f} s {phase.heap_bytes >> 20:5} MiB, {share:4.0%} used", counted)
+        if totals["granted"] + totals["freed"] >= arguments.operations:
+            break
+    print(cuda.get_current_device().name, *(f"{n:,} {name};" for name, n in totals.items()))
+
+
+if __name__ == "__main__":
+    main()

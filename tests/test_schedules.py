@@ -1,0 +1,86 @@
+"""The shipped source under the interleaving explorer. `--long` explores much further."""
+
+import pytest
+from explorer import schedules, source
+from explorer.faults import BLOCKING_FAULTS, FAULTS
+from explorer.scenarios import SCENARIOS, random_scenario
+from explorer.world import World
+from threads import python
+
+pytestmark = pytest.mark.timeout(3600)
+BATCHES = 6
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return source.load()
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_every_schedule_keeps_the_promises(shipped, name, long, record_property):
+    scenario = SCENARIOS[name]
+    bound = scenario.preemptions and scenario.preemptions + 2 * long
+    runs = schedules.explore(World(scenario, shipped), bound)
+    assert runs > 1
+    record_property(f"schedules, {'bounded' if bound else 'exhaustive'}", runs)
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_random_schedules_of_whole_warps_keep_the_promises(shipped, batch, long, record_property):
+    seeds = range(batch, 18_000 if long else 900, BATCHES)
+    for seed in seeds:
+        world = World(random_scenario(seed), shipped)
+        for attempt in range(3):
+            schedules.RandomRun(world, 3 * seed + attempt).to_the_end()
+    record_property("schedules, random", 3 * len(seeds))
+
+
+def _stop_everywhere(scenario, operations, seeds):
+    world = World(scenario, operations)
+    return sum(schedules.stop_each_warp_everywhere(world, seed) for seed in range(seeds))
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_stopped_warp_blocks_no_other(shipped, name, long, record_property):
+    runs = _stop_everywhere(SCENARIOS[name], shipped, 200 if long else 12)
+    assert runs > 1
+    record_property("schedules, with a warp stopped", runs)
+
+
+def test_a_stopped_warp_of_many_lanes_blocks_no_other(shipped, long, record_property):
+    scenarios = map(random_scenario, range(400 if long else 40))
+    small = [s for s in scenarios if s.pages <= 9 and 8 < sum(map(len, s.warps)) <= 40]
+    assert small
+    runs = sum(_stop_everywhere(scenario, shipped, 1) for scenario in small)
+    record_property("schedules, with a warp stopped", runs)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_seeded_fault_is_caught_and_its_schedule_replays(fault, record_property):
+    name, *edits = FAULTS[fault]
+    scenario, faulty = SCENARIOS[name], source.load(edits)
+    with pytest.raises(schedules.Failure) as found:
+        schedules.explore(World(scenario, faulty), scenario.preemptions)
+    with pytest.raises(schedules.Failure) as replayed:
+        schedules.Run(World(scenario, faulty), schedules.parse(found.value.text)).to_the_end()
+    assert replayed.value.cause == found.value.cause
+    record_property("seeded faults caught", 1)
+
+
+@pytest.mark.parametrize("fault", BLOCKING_FAULTS)
+def test_a_seeded_fault_that_blocks_is_caught(fault, record_property):
+    name, *edits = BLOCKING_FAULTS[fault]
+    with pytest.raises(AssertionError, match="was stopped after"):
+        _stop_everywhere(SCENARIOS[name], source.load(edits), 12)
+    record_property("seeded faults caught", 1)
+
+
+def test_the_replay_command_prints_each_step():
+    done = python("-m", "tests.explorer", "last-slot", "1x2.0x3")
+    assert [line[:6] for line in done.stdout.splitlines()[:3]] == ["lane 1", "lane 1", "lane 0"]
+    assert done.stdout.endswith("every check passed\n")

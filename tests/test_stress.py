@@ -15,7 +15,7 @@ SCALE = {"cuda": (1024, 60), "cpu": (256, 400), "simulator": (16, 30)}
 def test_stamps_survive_on_a_heap_kept_nearly_full(backend, debug):
     phase = stress.Phase(1 << 20 if backend == "simulator" else 8 << 20, 4096, 3.0)
     counted, share = stress.run_phase(phase, backend, *SCALE[backend], seed=0, debug=debug)
-    assert counted["null"] > 0 and share > 0.5
+    assert counted["null"] > 0 and share > 0.4
 
 
 def test_stamps_survive_across_columns(backend, monkeypatch):

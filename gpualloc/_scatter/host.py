@@ -15,7 +15,9 @@ class ScatterHost:
         """The first `skipped` bytes are left to the caller."""
         page_size = planning.default_page_size(size) if page_size is None else page_size
         self._size = size
-        self.handle = planning.plan(address + skipped, size - skipped, page_size, backend == "cuda")
+        self.handle = planning.plan(
+            address + skipped, size - skipped, page_size, concurrent=backend == "cuda"
+        )
         self.page_size = self.handle.page_size
 
     def clear(self, memory: Access) -> None:

@@ -132,7 +132,8 @@ def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
         _clear(h, stale, page)
         # Release: a free that this does not see sets its hint after the clear above.
         due = _list_for(fetch_add_release(state_address(h, page), 0))
-        if (due != stale) & ((stale != FREE) | (due == announce)):
+        # FREE stands in for ROOM, and even the ROOM hint set above may be gone again.
+        if (due != stale) & (stale != FREE):
             return
         announce, stale = due, narrow(NO_LIST)
 

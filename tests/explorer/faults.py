@@ -44,7 +44,11 @@ FAULTS = {
     ],
     "no second look after a hint is cleared": [
         "last-free-other-class",
-        (PAGES, "if (due != stale) & ((stale != FREE) | (due == announce)):", "if True:"),
+        (PAGES, "if (due != stale) & (stale != FREE):", "if True:"),
+    ],
+    "a hint set earlier in the call is trusted": [
+        "reopened-under-a-searcher",
+        (PAGES, "& (stale != FREE):", "& ((stale != FREE) | (due == announce)):"),
     ],
     "FREE is cleared before ROOM is set": [
         "searchers-open-a-page",

@@ -56,6 +56,10 @@ _SCENARIOS = [
     Scenario("hole-behind-the-guess", 1, _ONE_HOLE, apart(cycle(HALF), give(0) + need(HALF))),
     Scenario("searchers-open-a-page", 1, _LOST_CURSOR, apart(take(HALF), take(HALF))),
     Scenario("borrow-a-larger-slot", 1, _ONE_HOLE, apart(take(THIRD), take(THIRD))),
+    Scenario("reopened-under-a-searcher", 1, take(THIRD), apart(give(0) + take(THIRD), take(PAGE))),
+    Scenario(
+        "reopened-under-a-stranger", 1, take(THIRD), apart(give(0) + cycle(THIRD), cycle(HALF))
+    ),
     Scenario("both-cycle", 1, (), apart(cycle(HALF), cycle(HALF))),
     Scenario("scavengers", 1, take(THIRD, 4) + give(0), apart(take(THIRD), give(1) + take(THIRD))),
     # Wrong frees

@@ -175,10 +175,10 @@ class World:
     def require_reachable(self, stranded):
         """Every page with room, but for those in `stranded`, can still be filled."""
         self.machine.add_warp({0: lambda: self._fill()}, entropy=len(self.warps))
-        filler = self.machine.lanes[-1]
+        filler, before = self.machine.lanes[-1], len(self.live)
         while filler.request:
             self.machine.step(filler, None)
-            if filler.steps > STEP_LIMIT * self.h.page_count:
+            if filler.steps > STEP_LIMIT * (len(self.live) - before + 4):
                 raise Violation("a newcomer cannot fill the heap")
         pages = survey.Pages(self.h, self.memory)
         hidden = set(np.flatnonzero(pages.is_free | (pages.room > 0)).tolist()) - stranded

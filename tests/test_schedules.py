@@ -54,7 +54,9 @@ def test_a_stopped_warp_blocks_no_other(shipped, name, long, record_property):
 
 def test_a_stopped_warp_of_many_lanes_blocks_no_other(shipped, long, record_property):
     scenarios = map(random_scenario, range(400 if long else 40))
-    small = [s for s in scenarios if s.pages <= 9 and 8 < sum(map(len, s.warps)) <= 40]
+    # Filling what is left with the smallest blocks would take most of the time.
+    quick = [s for s in scenarios if s.pages <= 9 and "('take', 16)" not in repr(s)]
+    small = [s for s in quick if 8 < sum(map(len, s.warps)) <= 40]
     assert small
     runs = sum(_stop_everywhere(scenario, shipped, 1) for scenario in small)
     record_property("schedules, with a warp stopped", runs)

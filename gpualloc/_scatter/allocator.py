@@ -95,12 +95,13 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
             (page, size_class, position),
         )
         capacity = slots_per_page(h, size_class)
-    if page == NO_PAGE:
-        return 0
-    if position >= capacity:
-        position = narrow(position - divide(position, capacity) * capacity)
-    offset = slots.claim(h, page, size_class, position)
-    return page_address(h, page) + offset
+    offset = narrow(0)
+    if page != NO_PAGE:
+        if position >= capacity:
+            position = narrow(position - divide(position, capacity) * capacity)
+        offset = slots.claim(h, page, size_class, position)
+    sync_lanes(warp)  # or lanes that had to retry would stay apart for the rest of the kernel
+    return 0 if page == NO_PAGE else page_address(h, page) + offset
 
 
 @device
@@ -154,11 +155,13 @@ def free(h: Layout, address: int) -> bool:
     fence_acq_rel()
     was_slot = slots.release(h, page, offset)
     party = narrow(match_any(warp, page) & ballot(warp, was_slot))
+    was_live = was_slot
     if not was_slot:
-        return offset == 0 and runs.free(h, page)
-    if narrow(party & lanes_below()) == 0:
+        was_live = offset == 0 and runs.free(h, page)
+    elif narrow(party & lanes_below()) == 0:
         pages.leave(h, page, count_bits(party))
-    return True
+    sync_lanes(warp)  # keeps the warp together, as in `_malloc_slot`
+    return was_live
 
 
 @device

@@ -58,7 +58,7 @@ _SCENARIOS = [
     Scenario("borrow-a-larger-slot", 1, _ONE_HOLE, apart(take(THIRD), take(THIRD))),
     Scenario("reopened-under-a-searcher", 1, take(THIRD), apart(give(0) + take(THIRD), take(PAGE))),
     Scenario(
-        "reopened-under-a-stranger", 1, take(THIRD), apart(give(0) + cycle(THIRD), cycle(HALF))
+        "reopened-under-a-stranger", 1, take(THIRD), apart(give(0) + cycle(THIRD), cycle(HALF)), 4
     ),
     Scenario("both-cycle", 1, (), apart(cycle(HALF), cycle(HALF))),
     Scenario("scavengers", 1, take(THIRD, 4) + give(0), apart(take(THIRD), give(1) + take(THIRD))),

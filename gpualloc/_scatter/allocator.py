@@ -73,11 +73,14 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
         via = size_class if is_scavenging else NO_LIST
         granted, state = pages.enter(h, page, size_class, capacity, count_bits(party), via)
         position = position_in(state)
-        if narrow(ticket + granted) == narrow((depth + 1) * capacity):
-            # The page's tickets have run out, but frees may have left room in it.
+        is_last = narrow(ticket + granted) == narrow((depth + 1) * capacity)
+        if is_last and has_seen_frees(state):
+            # The class is not simply growing, so its holes come before the next page.
             count = narrow(count_in(state) + granted)
-            if has_seen_frees(state) and cursors.is_roomy(count, capacity):
+            if cursors.is_roomy(count, capacity):
                 cursors.rewind(h, page, size_class, capacity, count)
+            else:
+                cursors.scavenge(h, column, size_class, capacity)
     sync_lanes(warp)  # passes the leader's acquire on to its party
     position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))

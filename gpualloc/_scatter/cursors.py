@@ -12,7 +12,7 @@ page, so requests go straight to holes, in pages chosen by hashing.
 """
 
 from .._primitives.atomics import fetch_add32_relaxed, fetch_min32_relaxed, store32_relaxed
-from .._primitives.integers import narrow, scramble
+from .._primitives.integers import narrow, scramble, shift_left
 from .._primitives.registry import I32, device
 from .layout import Layout, cursor_address, place_of
 
@@ -26,6 +26,11 @@ def take_tickets(h: Layout, column: I32, size_class: I32, count: I32) -> I32:
 @device
 def aim(h: Layout, column: I32, size_class: I32, ticket: I32) -> None:
     store32_relaxed(cursor_address(h, column, size_class), ticket)
+
+
+@device
+def scavenge(h: Layout, column: I32, size_class: I32, capacity: I32) -> None:
+    aim(h, column, size_class, shift_left(capacity, h.depth_shift))
 
 
 @device

@@ -58,11 +58,8 @@ def set_bits(h: Layout, word: I32, bits: I32) -> None:
     seen = fetch_or_acquire(word_address(h, word), bits & BITS)
     while seen & KNOWN == 0:
         parent = shift_right(word, REGION_SHIFT)
-        mark = shift_left(1, word & IN_REGION) & BITS | _TOUCHED
-        # A whole burst climbs at once, and loads of one word queue far less than atomics.
-        above = load_acquire(word_address(h, parent))
-        if above & mark != mark:
-            above = fetch_or_acquire(word_address(h, parent), mark)
+        bit = shift_left(1, word & IN_REGION) & BITS
+        above = fetch_or_acquire(word_address(h, parent), bit | _TOUCHED)
         if above & KNOWN != 0:
             _mark_known(word_address(h, word), seen >> _VERSION_SHIFT)
         word, seen = parent, above

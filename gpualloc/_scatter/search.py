@@ -23,15 +23,13 @@ from .layout import (
     hinted,
     page_at,
     place_of,
-    state_address,
 )
 from .size_classes import slots_per_page
 from .states import count_in, position_in
 
 # Where to look, in order. An opener sets ROOM before it clears FREE, so a page that
 # moves between the lists during a search is still found by the last look at ROOM.
-# A scavenger starts with the column's ROOM, as _HOLES; anyone else with _ROOMY.
-_HOLES, _ROOMY, _COLUMN_FREE, _COLUMN_ROOM, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(7)
+_COLUMN_ROOM, _COLUMN_FREE, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(5)
 _SLOTS_PER_SCAVENGER_SHIFT = 6
 
 
@@ -65,7 +63,7 @@ def reserve(
     None are granted only when the heap has none. With `borrow`, the slots of a
     larger class are the last resort.
     """
-    scope, misses = narrow(_HOLES if is_scavenging else _ROOMY), narrow(0)
+    scope, misses = narrow(_COLUMN_ROOM), narrow(0)
     while scope <= _ROOM_AGAIN:
         hint = _candidate(h, scope, column, size_class, ticket, misses, borrow)
         if hint == 0:
@@ -77,18 +75,14 @@ def reserve(
         hint_list, page = hinted(h, hint)
         page_class = size_class if hint_list == FREE else hint_list
         capacity = slots_per_page(h, page_class)
-        if scope == _ROOMY:
-            count = count_in(load_relaxed(state_address(h, page)))
-            if (count < capacity) & (not cursors.is_roomy(count, capacity)):
-                scope = narrow(_COLUMN_FREE)
-                continue
         granted, state = pages.enter(h, page, page_class, capacity, wanted, hint_list)
         if granted > 0:
-            if (scope == _ROOMY) | (scope == _COLUMN_FREE):
-                next_ticket = place_of(h, page)[1] * capacity + count_in(state) + granted
-                cursors.aim(h, column, size_class, next_ticket)
-            elif (scope == _COLUMN_ROOM) & (not is_scavenging):
-                cursors.aim(h, column, size_class, shift_left(capacity, h.depth_shift))
+            count = narrow(count_in(state) + granted)
+            if scope <= _COLUMN_FREE:
+                if (scope == _COLUMN_FREE) | cursors.is_roomy(count_in(state), capacity):
+                    cursors.aim(h, column, size_class, place_of(h, page)[1] * capacity + count)
+                elif not is_scavenging:
+                    cursors.scavenge(h, column, size_class, capacity)
             return granted, page, page_class, position_in(state)
         misses = narrow(misses + 1)
     return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
@@ -106,11 +100,10 @@ def _candidate(
     start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
     stop = narrow(start + h.list_bits)
     # Tickets for one page must agree on its replacement, or each would open its own.
-    by_page = wants_free | (scope == _ROOMY)
-    key = divide(ticket, slots_per_page(h, size_class)) if by_page else ticket
+    key = divide(ticket, slots_per_page(h, size_class)) if wants_free else ticket
     turn = narrow(scramble(size_class + misses * 256) + key)
     skip = scramble(turn)
-    if scope <= _COLUMN_ROOM:
+    if scope <= _COLUMN_FREE:
         start = narrow(start + shift_left(column, h.depth_shift))
         stop = narrow(start + h.depth_mask + 1)
         # However contended, free pages come from within an eighth of the column.
@@ -123,7 +116,7 @@ def _candidate(
     word, bits = find_word(h, start, stop, skip)
     if bits == 0:
         return -word
-    chosen = next_bit(bits, turn if by_page else shift_right(scramble(turn), 11))
+    chosen = next_bit(bits, turn if wants_free else shift_right(scramble(turn), 11))
     if wants_free:
         # The page that this key chose a moment ago has since moved to ROOM.
         room_word = narrow(word + shift_left(size_class, h.list_shift - REGION_SHIFT))

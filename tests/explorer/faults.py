@@ -100,7 +100,7 @@ FAULTS = {
             "store_release(state_address(h, page), 0)",
         ),
     ],
-    "a setter leaves no TOUCHED": ["prune-against-set", (HINTS, "& BITS | _TOUCHED", "& BITS")],
+    "a setter leaves no TOUCHED": ["prune-against-set", (HINTS, "bit | _TOUCHED)", "bit)")],
     "a pruner leaves KNOWN": [
         "prune-against-set",
         (HINTS, "(seen & ~KNOWN) + _ONE_VERSION", "seen + _ONE_VERSION"),

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import gpualloc
 
-from . import facts, isolated, report, scaling, space
+from . import facts, isolated, report, scaling, space, traces
 from .allocators import BUILT_IN, BUMP, GPUALLOC, STORE_ONLY, allocator
 from .peers import read_peer
 from .workloads import STANDARD, Settings, measure
 
-PARTS = ("times", "built-in", "costs", "scaling", "space")
+PARTS = ("times", "built-in", "costs", "scaling", "space", "traces")
 
 
 def parse_arguments():
@@ -90,6 +90,9 @@ def main():
         for experiment in module.EXPERIMENTS if part in arguments.parts else ():
             progress("measuring", experiment.__name__)
             results.setdefault(part, {})[experiment.__name__] = experiment(settings)
+    if "traces" in arguments.parts:
+        progress("recording and replaying traces")
+        results["traces"] = traces.replay_all()
 
     Path(f"{arguments.output}.json").write_text(json.dumps(results, indent=1) + "\n")
     Path(f"{arguments.output}.md").write_text(report.render(results), encoding="utf-8")

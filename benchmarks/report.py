@@ -67,7 +67,11 @@ def render(results):
         rows = [[label, f"{share:.1%}"] for label, share in space["fills"].items()]
         rows += [[label, f"{share:.1%}"] for label, share in worst_shares(space["size_sweep"])]
         rows += [[f"survivors: {k}", _number(v)] for k, v in space["survivors"].items()]
+        rows += [[label, f"{share:.1%}"] for label, share in space["steady_churn"].items()]
         parts.append(_table(["fill", "share of the heap"], rows))
+    if traces := results.get("traces"):
+        rows = [[name, *map(_number, figures.values())] for name, figures in traces.items()]
+        parts.append(_table(["replayed on the CPU", *next(iter(traces.values()))], rows))
     if "costs" in results:
         parts.append(_table(["cost", ""], [[k, _number(v)] for k, v in results["costs"].items()]))
     return "\n\n".join(parts) + "\n"

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from gpualloc import heap, heap_free, heap_malloc
-from gpualloc._launch import for_each
+from gpualloc._launch import for_each, to_backend
 
 from . import requests
 from .scaling import fill
@@ -95,4 +95,27 @@ def survivors(settings):
         return {"regained": second.size / (first.size - kept), "half the heap granted": half != 0}
 
 
-EXPERIMENTS = (fills, size_sweep, survivors)
+def _replace_some(i, h, addresses, turn, largest):
+    r = requests.mix(requests.mix(turn) + i)
+    if turn == 0 or r % 8 == 0:
+        heap_free(h, addresses[i])
+        addresses[i] = heap_malloc(h, 1 + (r >> 3) % largest)
+
+
+def share_after_churn(h, blocks, largest, turns):
+    """How full the pages in use are, when a random eighth of the blocks is replaced each turn."""
+    addresses = to_backend(np.zeros(blocks, np.int64), h.backend)
+    for turn in range(turns):
+        for_each(_replace_some, h.backend)(blocks, h, addresses, turn, largest)
+    h.check()
+    now = h.occupancy()
+    return now.used_bytes / sum(row.reserved_bytes for row in now.classes)
+
+
+def steady_churn(settings):
+    with heap.init((16 << 30) // settings.divisor, backend=settings.backend) as h:
+        share = share_after_churn(h, (1 << 24) // settings.divisor, 1024, turns=200)
+        return {"random lifetimes: share of the pages in use": share}
+
+
+EXPERIMENTS = (fills, size_sweep, survivors, steady_churn)

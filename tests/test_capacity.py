@@ -14,6 +14,7 @@ from threads import (
     run,
 )
 
+from benchmarks.space import share_after_churn
 from gpualloc import HeapExhaustedError, heap_malloc
 from gpualloc._memory import source_for
 
@@ -117,6 +118,13 @@ def test_a_thousand_small_blocks_leave_room_for_half_the_heap(new_heap, backend)
         h.free(h.malloc(h.size // 2))
         free(h, addresses)
     h.check()
+
+
+def test_holes_are_filled_before_pages_are_opened(new_heap, backend):
+    if backend == "simulator":
+        pytest.skip("a steady state takes too long to simulate")
+    h = new_heap("128MiB", page_size=32768)
+    assert share_after_churn(h, blocks=200_000, largest=512, turns=100) > 0.7
 
 
 def test_a_run_is_found_wherever_it_fits(tiny):

@@ -1,0 +1,81 @@
+"""Draw a run's scaling and space results: python -m benchmarks.plots RESULTS.json FOLDER"""
+
+import argparse
+import json
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from .report import total
+
+_TITLES = {
+    "fixed_sizes": "Fixed sizes",
+    "threads": "Threads, 64 B (per 2^20 requests)",
+    "heap_sizes": "Heap sizes, 64 B",
+    "lanes": "Lanes",
+    "nearly_full": "Empty and 90% full",
+    "full": "Success and NULL",
+    "ageing": "New, and after 1,000 rounds of Churn",
+    "writing": "Writing the blocks, and a plain array",
+}
+_COLOURS = {"malloc": "#1f6fb2", "free": "#f0a030", "kernel": "#6a6a6a"}
+
+
+def _bars(axes, name, figures):
+    figures = {label: figure for label, figure in figures.items() if total(figure)}
+    for row, (label, figure) in enumerate(figures.items()):
+        scale, left = 2 ** (20 - int(label[2:])) if name == "threads" else 1, 0
+        for step, time in figure["median"].items():
+            axes.barh(row, time * scale, left=left, color=_COLOURS[step], label=step)
+            left += time * scale
+        axes.text(left, row, f" {left:,.0f}", va="center")
+    axes.set_yticks(range(len(figures)), figures)
+    axes.set(title=_TITLES[name], xlabel="µs", xlim=(0, 1.15 * axes.get_xlim()[1]))
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    return dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+
+
+def scaling(results):
+    figure, legend = Figure((12, 14), layout="constrained"), {}
+    grid = figure.subplots(4, 2, height_ratios=(2.2, 1, 1, 1.2))
+    for axes, name in zip(grid.flat, _TITLES, strict=True):
+        legend |= _bars(axes, name, results["scaling"][name])
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3)
+    figure.suptitle(f"gpualloc on {results['card']}, median of the rounds")
+    return figure
+
+
+def space(results):
+    sweep = results["space"]["size_sweep"]
+    figure = Figure((9, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(sweep["sizes"], [100 * share for share in sweep["shares"]], color=_COLOURS["malloc"])
+    axes.axvline(sweep["page_size"], color="grey", linestyle=":", label="one page")
+    axes.set_xscale("log", base=2)
+    axes.set(
+        title=f"A {sweep['heap_bytes'] >> 20} MiB heap filled with one size, on {results['card']}",
+        xlabel="bytes asked for, each one above a class limit",
+        ylabel="granted, % of the heap",
+        ylim=(0, 100),
+    )
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left")
+    return figure
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.plots", description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    results = json.loads(arguments.results.read_bytes())
+    plots = [plot for plot in (scaling, space) if plot.__name__ in results]
+    if not plots:
+        parser.error(f"{arguments.results} has no results of --parts scaling or space")
+    for plot in plots:
+        plot(results).savefig(arguments.folder / f"{plot.__name__}.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main()

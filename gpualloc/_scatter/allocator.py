@@ -71,7 +71,9 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     granted = position = narrow(0)
     if (seat == 0) & (page != NO_PAGE):
         via = size_class if is_scavenging else NO_LIST
-        granted, state = pages.enter(h, page, size_class, capacity, count_bits(party), via)
+        granted, state, announce, stale = pages.enter(
+            h, page, size_class, capacity, count_bits(party), via
+        )
         position = position_in(state)
         is_last = narrow(ticket + granted) == narrow((depth + 1) * capacity)
         if is_last and has_seen_frees(state):
@@ -81,6 +83,7 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
                 cursors.rewind(h, page, size_class, capacity, count)
             else:
                 cursors.scavenge(h, column, size_class, capacity)
+        pages.move_hint(h, page, announce, stale)
     sync_lanes(warp)  # passes the leader's acquire on to its party
     position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))
@@ -132,6 +135,7 @@ def _search_together(
             granted, page, size_class, position = search.reserve(
                 h, column, size_class, ticket, count_bits(party), is_scavenging, borrow
             )
+            column = ticket = narrow(0)  # a leader never searches twice: this frees two registers
         sync_lanes(warp)  # passes the leader's acquire on to its party
         seat, leader = count_bits(party & lanes_below()), lowest_bit(party if waiting else warp)
         granted = shuffle(warp, granted, leader)

@@ -27,11 +27,12 @@ from .states import (
 @device
 def enter(
     h: Layout, page: I32, size_class: I32, capacity: I32, wanted: I32, via: I32
-) -> tuple[I32, int]:
-    """Reserve up to `wanted` slots. Returns how many, and the state they were added to.
+) -> tuple[I32, int, I32, I32]:
+    """Reserve up to `wanted` slots. Each reservation guarantees one clear slot bit.
 
-    Each reservation guarantees one clear slot bit. `via` is the hint list that led
-    here, or NO_LIST for a ticket. A hint that gains nothing is withdrawn.
+    `via` is the hint list that led here, or NO_LIST for a ticket. Returns how many were
+    reserved, the state they were added to, and the two lists that the caller owes to
+    `move_hint`. That call comes last, when few registers are still needed for anything else.
     """
     address = state_address(h, page)
     blank = (
@@ -62,8 +63,7 @@ def enter(
             stale = size_class
     elif opened & (via != NO_LIST):
         announce, stale = size_class, narrow(FREE)
-    _move_hint(h, page, announce, stale)
-    return granted, state
+    return granted, state, announce, stale
 
 
 @device
@@ -89,19 +89,19 @@ def leave(h: Layout, page: I32, freed: I32) -> None:
     if emptied | (cursors.is_roomy(count, capacity) & (not was_roomy)):
         cursors.rewind(h, page, size_class, capacity, count)
     was_in_room = emptied & (count_in(before) < capacity)
-    _move_hint(h, page, announce, size_class if was_in_room else NO_LIST)
+    move_hint(h, page, announce, size_class if was_in_room else NO_LIST)
 
 
 @device
 def withdraw_from_free(h: Layout, page: I32, state: int) -> None:
     """Clear the FREE hint of a page that was seen in use."""
-    _move_hint(h, page, _list_for(state), FREE)
+    move_hint(h, page, _list_for(state), FREE)
 
 
 @device
 def _subtract(h: Layout, page: I32, amount: int) -> tuple[I32, int]:
     """Returns the list that the page has thereby joined, or NO_LIST, and the state before."""
-    # Acquire: a `_move_hint` whose second look missed this change has cleared its hint by now.
+    # Acquire: a `move_hint` whose second look missed this change has cleared its hint by now.
     before = fetch_add_acquire(state_address(h, page), -amount)
     joined = _list_for(before - amount)
     is_news = (joined == FREE) | (count_in(before) >= capacity_in(before))
@@ -117,7 +117,7 @@ def _list_for(state: int) -> I32:
 
 
 @device
-def _move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
+def move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
     """Set the page's hint in one list, then clear it in another. Either may be NO_LIST.
 
     A clear is followed by a second look, which restores what a free has just made true.

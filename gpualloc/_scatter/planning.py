@@ -29,8 +29,10 @@ from .size_classes import class_of, slot_bytes, slots_per_page
 
 _LARGEST_DEFAULT_PAGE_SHIFT = 18
 """A warp's 32 requests of 8 KiB fit in one page of this size, and so in one reservation."""
-_PAGES_PER_COLUMN = 512
+_PAGES_PER_COLUMN = 1024
 """Each class in use keeps a page open in each column, so columns must not be too many."""
+_LARGE_HEAP = 8 << 30
+"""From here a column has half as many pages: it has few enough threads to open few in vain."""
 _MAX_COLUMN_SHIFT = 7
 
 
@@ -44,7 +46,7 @@ def plan(address: int, size: int, page_size: int, concurrent: bool) -> Layout:
             f"page_size {format_size(1 << page_shift)} is too small for a heap of "
             f"{format_size(size)}: a heap has at most {MAX_PAGES:,} pages"
         )
-    columns = (size >> page_shift) // _PAGES_PER_COLUMN if concurrent else 1
+    columns = (size >> page_shift) // (_PAGES_PER_COLUMN >> (size >= _LARGE_HEAP)) if concurrent else 1
     column_shift = min(max(columns.bit_length() - 1, 0), _MAX_COLUMN_SHIFT)
 
     def with_pages(count: int) -> Layout:

@@ -10,6 +10,7 @@ from .._primitives.integers import (
     shift_right,
     wide_product,
 )
+from .._primitives.lanes import entropy
 from .._primitives.registry import I32, device
 from . import cursors, pages
 from .hints import BITS, FREE, find_word, next_bit, prune, word_address
@@ -63,9 +64,9 @@ def reserve(
     None are granted only when the heap has none. With `borrow`, the slots of a
     larger class are the last resort.
     """
-    scope, misses = narrow(_COLUMN_ROOM), narrow(0)
+    scope = narrow(_COLUMN_ROOM)
     while scope <= _ROOM_AGAIN:
-        hint = _candidate(h, scope, column, size_class, ticket, misses, borrow)
+        hint = _candidate(h, scope, column, size_class, ticket, borrow)
         if hint == 0:
             scope = narrow(scope + 1)
             continue
@@ -75,7 +76,9 @@ def reserve(
         hint_list, page = hinted(h, hint)
         page_class = size_class if hint_list == FREE else hint_list
         capacity = slots_per_page(h, page_class)
-        granted, state = pages.enter(h, page, page_class, capacity, wanted, hint_list)
+        granted, state, announce, stale = pages.enter(
+            h, page, page_class, capacity, wanted, hint_list
+        )
         if granted > 0:
             count = narrow(count_in(state) + granted)
             if scope <= _COLUMN_FREE:
@@ -83,14 +86,18 @@ def reserve(
                     cursors.aim(h, column, size_class, place_of(h, page)[1] * capacity + count)
                 elif not is_scavenging:
                     cursors.scavenge(h, column, size_class, capacity)
-            return granted, page, page_class, position_in(state)
-        misses = narrow(misses + 1)
+            position = position_in(state)
+            pages.move_hint(h, page, announce, stale)
+            return granted, page, page_class, position
+        pages.move_hint(h, page, announce, stale)
+        if (scope == _COLUMN_FREE) | (scope == _HEAP_FREE):
+            scope = narrow(scope - 1)  # the page may have gone to this very class
     return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
 
 
 @device
 def _candidate(
-    h: Layout, scope: I32, column: I32, size_class: I32, ticket: I32, misses: I32, borrow: bool
+    h: Layout, scope: I32, column: I32, size_class: I32, ticket: I32, borrow: bool
 ) -> I32:
     """A set hint bit in the scope, low in the heap unless that is contended.
 
@@ -100,8 +107,8 @@ def _candidate(
     start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
     stop = narrow(start + h.list_bits)
     # Tickets for one page must agree on its replacement, or each would open its own.
-    key = divide(ticket, slots_per_page(h, size_class)) if wants_free else ticket
-    turn = narrow(scramble(size_class + misses * 256) + key)
+    key = divide(ticket, slots_per_page(h, size_class)) if wants_free else ticket + entropy()
+    turn = narrow(scramble(size_class) + key)
     skip = scramble(turn)
     if scope <= _COLUMN_FREE:
         start = narrow(start + shift_left(column, h.depth_shift))

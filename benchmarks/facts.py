@@ -68,6 +68,7 @@ def _gpu_costs():
     with gpualloc.heap.init("1MiB") as h:
         for name, launch, arguments in (
             ("malloc", kernels.allocate(gpualloc.heap_malloc, requests.fixed, "cuda"), (16,)),
+            ("Mixed malloc", kernels.allocate(gpualloc.heap_malloc, requests.mixed, "cuda"), (16,)),
             ("free", kernels.release(gpualloc.heap_free, "cuda"), ()),
         ):
             launch(0, h, addresses, *arguments)

@@ -45,6 +45,15 @@ def threads(settings):
     return {f"2^{k}": _measure(Workload(64, blocks=1 << k), settings) for k in range(20, 25)}
 
 
+def small_heaps(settings):
+    """Many size classes at once, where they have few columns and must share them."""
+    return {
+        f"{name}, {gib} GiB": _measure(STANDARD[name], settings, gib << 30)
+        for name in ("Mixed", "Churn")
+        for gib in (2, 4, 16)
+    }
+
+
 def heap_sizes(settings):
     figures = {}
     for gib in (2, 4, 16, 64, 100):
@@ -145,4 +154,14 @@ def writing(settings):
     return figures
 
 
-EXPERIMENTS = (fixed_sizes, lanes, threads, heap_sizes, ageing, nearly_full, full, writing)
+EXPERIMENTS = (
+    fixed_sizes,
+    lanes,
+    threads,
+    heap_sizes,
+    small_heaps,
+    ageing,
+    nearly_full,
+    full,
+    writing,
+)

@@ -169,7 +169,7 @@ def main():
     totals, began = collections.Counter(), time.monotonic()
     for seed, phase in enumerate(itertools.cycle(PHASES), arguments.seed):
         faulthandler.dump_traceback_later(SECONDS_TO_HANG, exit=True)
-        threads = min(phase.heap_bytes >> 13, 1 << 15)
+        threads = min(phase.heap_bytes >> 12, 1 << 16)
         counted, share = run_phase(phase, "cuda", threads, 3000, seed)
         totals.update(counted)
         seconds = time.monotonic() - began

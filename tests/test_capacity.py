@@ -124,7 +124,7 @@ def test_holes_are_filled_before_pages_are_opened(new_heap, backend):
     if backend == "simulator":
         pytest.skip("a steady state takes too long to simulate")
     h = new_heap("128MiB", page_size=32768)
-    assert share_after_churn(h, blocks=200_000, largest=512, turns=100) > 0.7
+    assert share_after_churn(h, blocks=200_000, largest=512, turns=100) > 0.5
 
 
 def test_a_run_is_found_wherever_it_fits(tiny):

@@ -38,11 +38,12 @@ def enter(
     blank = (
         capacity << CAPACITY_SHIFT | size_class << CLASS_SHIFT | (0 if via == NO_LIST else LISTED)
     )
-    opened, state = _open(address, blank, smaller(wanted, capacity))
+    wanted = smaller(wanted, capacity)
+    opened, state = _open(address, blank, wanted)
     granted = room = narrow(0)
     announce = stale = narrow(NO_LIST)
     if opened:
-        granted, room = smaller(wanted, capacity), capacity
+        granted, room = wanted, capacity
     elif (class_in(state) == size_class) & (count_in(state) < capacity):
         # The page may have changed hands since that load, so only the add's result counts.
         # Acquire: the page's last user has finished with its bytes.

@@ -46,7 +46,9 @@ def plan(address: int, size: int, page_size: int, concurrent: bool) -> Layout:
             f"page_size {format_size(1 << page_shift)} is too small for a heap of "
             f"{format_size(size)}: a heap has at most {MAX_PAGES:,} pages"
         )
-    columns = (size >> page_shift) // (_PAGES_PER_COLUMN >> (size >= _LARGE_HEAP)) if concurrent else 1
+    columns = (
+        (size >> page_shift) // (_PAGES_PER_COLUMN >> (size >= _LARGE_HEAP)) if concurrent else 1
+    )
     column_shift = min(max(columns.bit_length() - 1, 0), _MAX_COLUMN_SHIFT)
 
     def with_pages(count: int) -> Layout:

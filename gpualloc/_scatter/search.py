@@ -26,11 +26,14 @@ from .layout import (
     place_of,
 )
 from .size_classes import slots_per_page
-from .states import count_in, position_in
+from .states import count_in, has_seen_frees, position_in
 
 # Where to look, in order. An opener sets ROOM before it clears FREE, so a page that
 # moves between the lists during a search is still found by the last look at ROOM.
 _COLUMN_ROOM, _COLUMN_FREE, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(5)
+_SECOND_TRIES = 7
+"""Scopes below _COLUMN_ROOM are further tries at it, each used up by a stale summary or by a
+race lost among frees. When holes are fought over that hard, another page is the cure."""
 _SLOTS_PER_SCAVENGER_SHIFT = 6
 
 
@@ -64,14 +67,15 @@ def reserve(
     None are granted only when the heap has none. With `borrow`, the slots of a
     larger class are the last resort.
     """
-    scope = narrow(_COLUMN_ROOM)
+    scope = narrow(_COLUMN_ROOM - _SECOND_TRIES)
     while scope <= _ROOM_AGAIN:
         hint = _candidate(h, scope, column, size_class, ticket, borrow)
         if hint == 0:
-            scope = narrow(scope + 1)
+            scope = narrow(_COLUMN_FREE if scope <= _COLUMN_ROOM else scope + 1)
             continue
         if hint < 0:
             prune(h, -hint)
+            scope = narrow(scope + (scope <= _COLUMN_ROOM))
             continue
         hint_list, page = hinted(h, hint)
         page_class = size_class if hint_list == FREE else hint_list
@@ -92,6 +96,8 @@ def reserve(
         pages.move_hint(h, page, announce, stale)
         if (scope == _COLUMN_FREE) | (scope == _HEAP_FREE):
             scope = narrow(scope - 1)  # the page may have gone to this very class
+        elif (scope <= _COLUMN_ROOM) & has_seen_frees(state):
+            scope = narrow(scope + 1)
     return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
 
 

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from importlib import metadata
 from pathlib import Path
 
@@ -75,4 +76,11 @@ def _gpu_costs():
             (compiled,) = launch.kernel.overloads.values()
             costs[f"{name} kernel, registers"] = compiled.regs_per_thread
             costs[f"{name} kernel, local bytes"] = compiled.local_mem_per_thread
+        costs["launch with an integer, µs of Python"] = _launch_time(1)
+        costs["launch with a heap, µs of Python"] = _launch_time(h)
     return costs
+
+
+def _launch_time(argument):
+    launch = cuda.jit(lambda argument: None)[256, 32]
+    return min(timeit.repeat(lambda: launch(argument), number=500, repeat=5)) / 500 * 1e6

@@ -1,6 +1,9 @@
 """The shipped source under the interleaving explorer. `--long` explores much further."""
 
 import pytest
+
+pytest.importorskip("greenlet")
+
 from explorer import schedules, source
 from explorer.faults import BLOCKING_FAULTS, FAULTS
 from explorer.scenarios import SCENARIOS, random_scenario

@@ -53,7 +53,7 @@ _SCENARIOS = [
     Scenario("full-against-free", 1, take(HALF, 2), apart(take(HALF), give(0))),
     Scenario("two-last-frees", 1, take(HALF, 2), apart(give(0), give(1))),
     Scenario("two-holes", 1, take(THIRD, 3) + give(1, 2), apart(take(THIRD), take(THIRD))),
-    Scenario("hole-behind-the-guess", 1, _ONE_HOLE, apart(cycle(HALF), give(0) + need(HALF))),
+    Scenario("hole-behind-the-guess", 1, _ONE_HOLE, apart(cycle(HALF), give(0) + take(HALF))),
     Scenario("searchers-open-a-page", 1, _LOST_CURSOR, apart(take(HALF), take(HALF))),
     Scenario("borrow-a-larger-slot", 1, _ONE_HOLE, apart(take(THIRD), take(THIRD))),
     Scenario("reopened-under-a-searcher", 1, take(THIRD), apart(give(0) + take(THIRD), take(PAGE))),

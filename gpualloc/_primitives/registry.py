@@ -4,9 +4,11 @@ Everything is registered with Numba's core, from which numba-cuda also takes
 third-party definitions, so one registration serves the GPU and the CPU.
 """
 
+import contextlib
+import gc
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 from numba.core import compiler, types
@@ -77,14 +79,27 @@ def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) ->
     # debug information, which NVVM refuses to link.
     key = (function, targets_gpu(context), flags.get_mangle_string())
     if key not in _compiled:
-        _compiled[key] = context.compile_subroutine(
-            builder, function, signature, flags=flags, caching=False
-        )
+        with _collector_paused():
+            _compiled[key] = context.compile_subroutine(
+                builder, function, signature, flags=flags, caching=False
+            )
     context.active_code_library.add_linking_library(_compiled[key].library)
     return context.call_internal(builder, _compiled[key].fndesc, signature, args)
 
 
 _compiled: dict[tuple[Any, ...], Any] = {}
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that live on, and scanning them takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _flags(context: Any) -> Any:
@@ -99,7 +114,7 @@ def _flags(context: Any) -> Any:
         flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model = "numpy"
-    flags.no_rewrites = False
+    flags.no_rewrites = True  # they take time, and serve only indexing into mixed tuples
     flags.forceinline = targets_gpu(context)
     return flags
 

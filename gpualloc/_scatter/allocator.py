@@ -48,10 +48,11 @@ def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
 
 @device
 def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
-    # The lanes that want one class take consecutive tickets with one atomic.
     warp = active_lanes()
     column = scramble(shuffle(warp, entropy(), lowest_bit(warp)))
     column = shift_right(column, 16 - h.column_shift)
+
+    # The lanes that want one class take consecutive tickets with one atomic.
     group = match_any(warp, size_class)
     rank = count_bits(group & lanes_below())
     ticket = narrow(0)
@@ -63,42 +64,25 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     capacity = slots_per_page(h, size_class)
     depth = smaller(divide(ticket, capacity), h.depth_mask + 1)
     page = page_at(h, column, depth)
-    is_scavenging = page >= h.page_count
-    if is_scavenging:
+    scavenging = page >= h.page_count
+    if scavenging:
         page = search.page_with_holes(h, column, size_class, capacity, ticket)
     party = narrow(group & match_any(warp, page))
     seat = count_bits(party & lanes_below())
     granted = position = narrow(0)
     if (seat == 0) & (page != NO_PAGE):
-        via = size_class if is_scavenging else NO_LIST
-        granted, state, announce, stale = pages.enter(
-            h, page, size_class, capacity, count_bits(party), via
+        tickets_left = narrow((depth + 1) * capacity - ticket)
+        granted, position = _reserve_for_party(
+            h, page, column, size_class, count_bits(party), tickets_left, scavenging
         )
-        position = position_in(state)
-        is_last = narrow(ticket + granted) == narrow((depth + 1) * capacity)
-        if is_last and has_seen_frees(state):
-            # The class is not simply growing, so its holes come before the next page.
-            count = narrow(count_in(state) + granted)
-            if cursors.is_roomy(count, capacity):
-                cursors.rewind(h, page, size_class, capacity, count)
-            else:
-                cursors.scavenge(h, column, size_class, capacity)
-        pages.move_hint(h, page, announce, stale)
     sync_lanes(warp)  # passes the leader's acquire on to its party
     position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))
 
     if ballot(warp, waiting) != 0:
+        so_far = page, size_class, position
         page, size_class, position = _search_together(
-            h,
-            warp,
-            party,
-            waiting,
-            column,
-            ticket,
-            is_scavenging,
-            borrow,
-            (page, size_class, position),
+            h, warp, party, waiting, column, ticket, scavenging, borrow, so_far
         )
         capacity = slots_per_page(h, size_class)
     offset = narrow(0)
@@ -111,6 +95,30 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
 
 
 @device
+def _reserve_for_party(
+    h: Layout,
+    page: I32,
+    column: I32,
+    size_class: I32,
+    wanted: I32,
+    tickets_left: I32,
+    scavenging: bool,
+) -> tuple[I32, I32]:
+    """Reserve in the page that the tickets point at. Returns how many, and the position."""
+    capacity, via = slots_per_page(h, size_class), size_class if scavenging else NO_LIST
+    granted, state, announce, stale = pages.enter(h, page, size_class, capacity, wanted, via)
+    if granted == tickets_left and has_seen_frees(state):
+        # The class is not simply growing, so its holes come before the next page.
+        count = narrow(count_in(state) + granted)
+        if cursors.is_roomy(count, capacity):
+            cursors.rewind(h, page, size_class, capacity, count)
+        else:
+            cursors.scavenge(h, column, size_class, capacity)
+    pages.move_hint(h, page, announce, stale)
+    return granted, position_in(state)
+
+
+@device
 def _search_together(
     h: Layout,
     warp: I32,
@@ -118,7 +126,7 @@ def _search_together(
     waiting: bool,
     column: I32,
     ticket: I32,
-    is_scavenging: bool,
+    scavenging: bool,
     borrow: bool,
     reservation: tuple[I32, I32, I32],
 ) -> tuple[I32, I32, I32]:
@@ -133,7 +141,7 @@ def _search_together(
         granted = narrow(0)
         if waiting & (narrow(party & lanes_below()) == 0):
             granted, page, size_class, position = search.reserve(
-                h, column, size_class, ticket, count_bits(party), is_scavenging, borrow
+                h, column, size_class, ticket, count_bits(party), scavenging, borrow
             )
             column = ticket = narrow(0)  # a leader never searches twice: this frees two registers
         sync_lanes(warp)  # passes the leader's acquire on to its party

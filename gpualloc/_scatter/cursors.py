@@ -7,8 +7,8 @@ guesses: any value is safe, and races on them cost time and nothing else.
 Each class starts from a *home*, hashed into the lowest quarter of the column. Classes
 then keep out of each other's way, and out of the way of runs.
 
-A ticket beyond the column's end means *scavenging*: the column has no free or roomy
-page, so requests go straight to holes, in pages chosen by hashing.
+A ticket beyond the column's end means *scavenging*: the class has only scattered holes
+there, and requests go straight to them, in pages chosen by hashing.
 """
 
 from .._primitives.atomics import fetch_add32_relaxed, fetch_min32_relaxed, store32_relaxed

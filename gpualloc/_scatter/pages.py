@@ -52,7 +52,7 @@ def enter(
             room = narrow(capacity - count_in(state))
             granted = smaller(wanted, room)
         if granted < wanted:
-            announce = _subtract(h, page, (wanted - granted) * ONE_RESERVATION)[0]
+            announce, _ = _subtract(h, page, (wanted - granted) * ONE_RESERVATION)
 
     if granted == 0:
         stale = via

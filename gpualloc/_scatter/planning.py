@@ -112,6 +112,12 @@ def clear(h: Layout, memory: Access) -> None:
         tickets[:, size_class] = home_depth(h, size_class) * slots_per_page(h, size_class) % 2**32
     memory.write(h.cursors, tickets)
     memory.write(pattern_address(h, h.last_class, 0), patterns(h.page_shift))
+    _mark_all_free(h, memory)
+    if h.column_shift > 0:
+        _connect_top_words(h, memory)
+
+
+def _mark_all_free(h: Layout, memory: Access) -> None:
     first_bit = SUMMARY_LISTS + hints.FREE << h.list_shift
     is_set = pages_by_hint(h) < h.page_count
     while True:  # one level of the tree at a time, up to the root
@@ -123,3 +129,10 @@ def clear(h: Layout, memory: Access) -> None:
         if first_word == 0:
             return
         first_bit >>= REGION_SHIFT
+
+
+def _connect_top_words(h: Layout, memory: Access) -> None:
+    """Set every summary in the root, or a whole first burst of frees would queue to do it."""
+    words = memory.read(h.hints, 8 * REGION_PAGES).view(np.int64) | hints.KNOWN
+    words[0] |= hints.BITS & ~1
+    memory.write(h.hints, words)

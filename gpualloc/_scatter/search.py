@@ -59,7 +59,7 @@ def reserve(
     size_class: I32,
     ticket: I32,
     wanted: I32,
-    is_scavenging: bool,
+    scavenging: bool,
     borrow: bool,
 ) -> tuple[I32, I32, I32, I32]:
     """Reserve up to `wanted` slots in one page: (granted, page, its class, position).
@@ -88,7 +88,7 @@ def reserve(
             if scope <= _COLUMN_FREE:
                 if (scope == _COLUMN_FREE) | cursors.is_roomy(count_in(state), capacity):
                     cursors.aim(h, column, size_class, place_of(h, page)[1] * capacity + count)
-                elif not is_scavenging:
+                elif not scavenging:
                     cursors.scavenge(h, column, size_class, capacity)
             position = position_in(state)
             pages.move_hint(h, page, announce, stale)

@@ -31,14 +31,15 @@ class Phase(NamedTuple):
     heap_bytes: int
     page_size: int
     pressure: float
-    """The bytes that the table would hold if no request failed, over the heap's size."""
+    """The bytes that would be live if no request failed, over the heap's size."""
 
 
 PHASES = (
     Phase(2 << 30, 1 << 17, 0.95),
     Phase(256 << 20, 1 << 14, 1.05),
     Phase(16 << 20, 1 << 12, 0.9),
-    Phase(8 << 30, 1 << 18, 0.02),
+    Phase(16 << 20, 1 << 14, 2.0),
+    Phase(8 << 30, 1 << 18, 0.25),
 )
 
 
@@ -138,7 +139,9 @@ def run_phase(phase, backend, threads, steps, seed, debug=False):
     """Returns the counters, and the share of the heap that was in use at the end."""
     scale = int(np.random.default_rng(seed).choice([64, 512, 2048]))
     mean = size_of(mix(np.arange(1 << 16)), scale, phase.page_size).mean()
-    slots = int(phase.pressure * phase.heap_bytes / mean)
+    blocks = int(phase.pressure * phase.heap_bytes / mean)
+    threads = min(threads, blocks // (2 * STREAMS))  # each keeps a block of its own
+    slots = blocks - threads * STREAMS
     table, counters = (to_backend(np.zeros(n, np.int64), backend) for n in (slots, len(COUNTERS)))
     streams = [{"stream": cuda.stream()} if backend == "cuda" else {} for _ in range(STREAMS)]
     with ga.heap.init(
@@ -169,8 +172,7 @@ def main():
     totals, began = collections.Counter(), time.monotonic()
     for seed, phase in enumerate(itertools.cycle(PHASES), arguments.seed):
         faulthandler.dump_traceback_later(SECONDS_TO_HANG, exit=True)
-        threads = min(phase.heap_bytes >> 12, 1 << 16)
-        counted, share = run_phase(phase, "cuda", threads, 3000, seed)
+        counted, share = run_phase(phase, "cuda", 1 << 16, 3000, seed)
         totals.update(counted)
         seconds = time.monotonic() - began
         print(f"{seconds:5.0f} s {phase.heap_bytes >> 20:5} MiB, {share:4.0%} used", counted)

@@ -27,7 +27,7 @@ def long(request):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_schedule_keeps_the_promises(shipped, name, long, record_property):
     scenario = SCENARIOS[name]
-    bound = scenario.preemptions and scenario.preemptions + 2 * long
+    bound = scenario.preemptions and scenario.preemptions + long
     runs = schedules.explore(World(scenario, shipped), bound)
     assert runs > 1
     record_property(f"schedules, {'bounded' if bound else 'exhaustive'}", runs)

@@ -27,11 +27,13 @@ from .._primitives.integers import (
     highest_bit,
     lowest_bit,
     narrow,
+    scramble,
     shift_left,
     shift_right,
     smaller,
     wide_product,
 )
+from .._primitives.lanes import entropy
 from .._primitives.registry import I32, device
 from .layout import IN_REGION, REGION_PAGES, REGION_SHIFT, Layout
 
@@ -44,6 +46,8 @@ KNOWN = 1 << REGION_PAGES
 _TOUCHED = KNOWN << 1
 _VERSION_SHIFT = REGION_PAGES + 2
 _ONE_VERSION = 1 << _VERSION_SHIFT
+_PRUNERS_MASK = 7
+"""A crowd meets a stale summary all at once, so with many columns only one in eight prunes."""
 
 
 @device
@@ -54,7 +58,7 @@ def word_address(h: Layout, word: I32) -> int:
 @device
 def set_bits(h: Layout, word: I32, bits: I32) -> None:
     """Set bits of a word, and the summaries above it."""
-    # Acquire, here and below: a `prune` that found the word empty has already read its parent.
+    # Acquire, here and below: a `_prune` that found the word empty has already read its parent.
     seen = fetch_or_acquire(word_address(h, word), bits & BITS)
     while seen & KNOWN == 0:
         parent = shift_right(word, REGION_SHIFT)
@@ -67,7 +71,7 @@ def set_bits(h: Layout, word: I32, bits: I32) -> None:
 
 @device
 def _mark_known(address: int, version: I32) -> None:
-    """Set KNOWN, unless a `prune` has been at the word since it had this version."""
+    """Set KNOWN, unless a `_prune` has been at the word since it had this version."""
     seen = load_acquire(address)
     while (seen & KNOWN == 0) & (narrow(seen >> _VERSION_SHIFT) == version):
         seen = cas_acq_rel(address, seen, seen | KNOWN)
@@ -92,7 +96,9 @@ def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
 
     It is the lowest such word, or one about `skip` words past it. The range is whole
     words, and is either a power of two aligned to its length or ends with the last list.
-    A stale summary gives (word, 0): the caller should `prune` that word and ask again.
+
+    A stale summary is pruned if that works at once, and passed either way: while frees
+    keep coming, pruning can fail for as long as they do.
     """
     while start < stop:
         # Enter the tree at the highest word whose bits do not reach below `start`.
@@ -111,18 +117,25 @@ def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
             chosen = next_bit(bits, lowest_bit(bits) + shift_right(skip, height))
             word = narrow(word * REGION_PAGES + chosen)
             bits = narrow(load_acquire(word_address(h, word)) & BITS)
-        return word, bits
+        if bits != 0:
+            return word, bits
+        if scramble(entropy()) & h.column_mask & _PRUNERS_MASK == 0:
+            _prune(h, word)
+        if skip == 0:  # then every word below this one has been seen empty
+            start = shift_left(word + 1, height + REGION_SHIFT)
+        skip = narrow(0)
     return narrow(0), narrow(0)
 
 
 @device
-def prune(h: Layout, word: I32) -> None:
+def _prune(h: Layout, word: I32) -> None:
     """Clear the summary bit of an empty word, unless anyone sets a bit in it meanwhile."""
     parent = word_address(h, shift_right(word, REGION_SHIFT))
     above = load_acquire(parent)
     if above & _TOUCHED != 0:
-        cas_relaxed(parent, above, (above & ~_TOUCHED) + _ONE_VERSION)
-        return  # the search will be back
+        touched, above = above, (above & ~_TOUCHED) + _ONE_VERSION
+        if cas_acq_rel(parent, touched, above) != touched:
+            return
     seen = load_acquire(word_address(h, word))
     # Taking KNOWN away makes later setters climb; the version stops earlier ones restoring it.
     unknown = (seen & ~KNOWN) + _ONE_VERSION

@@ -32,7 +32,7 @@ from .._primitives.integers import (
 from .._primitives.lanes import fence_acq_rel
 from .._primitives.registry import I32, device
 from . import pages
-from .hints import BITS, FREE, clear_bits, find_word, prune, set_bits, word_address
+from .hints import BITS, FREE, clear_bits, find_word, set_bits, word_address
 from .layout import (
     IN_REGION,
     NO_PAGE,
@@ -116,11 +116,8 @@ def _any_page_is_free(h: Layout) -> bool:
     start = shift_left(SUMMARY_LISTS + FREE, h.list_shift)
     while True:
         word, bits = find_word(h, start, start + h.list_bits, 0)
-        if word == 0:
-            return False
         if bits == 0:
-            prune(h, word)
-            continue
+            return False
         page = hinted(h, word * REGION_PAGES + lowest_bit(bits))[1]
         state = load_relaxed(state_address(h, page))
         if count_in(state) == 0:

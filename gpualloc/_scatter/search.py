@@ -13,7 +13,7 @@ from .._primitives.integers import (
 from .._primitives.lanes import entropy
 from .._primitives.registry import I32, device
 from . import cursors, pages
-from .hints import BITS, FREE, find_word, next_bit, prune, word_address
+from .hints import BITS, FREE, find_word, next_bit, word_address
 from .layout import (
     IN_REGION,
     NO_PAGE,
@@ -30,10 +30,11 @@ from .states import count_in, has_seen_frees, position_in
 
 # Where to look, in order. An opener sets ROOM before it clears FREE, so a page that
 # moves between the lists during a search is still found by the last look at ROOM.
+# Scopes above _ROOM_AGAIN count the larger classes that have been passed, never to return.
 _COLUMN_ROOM, _COLUMN_FREE, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(5)
 _SECOND_TRIES = 7
-"""Scopes below _COLUMN_ROOM are further tries at it, each used up by a stale summary or by a
-race lost among frees. When holes are fought over that hard, another page is the cure."""
+"""Scopes below _COLUMN_ROOM are further tries at it, each used up by a race lost among frees.
+When holes are fought over that hard, another page is the cure."""
 _SLOTS_PER_SCAVENGER_SHIFT = 6
 
 
@@ -68,14 +69,12 @@ def reserve(
     larger class are the last resort.
     """
     scope = narrow(_COLUMN_ROOM - _SECOND_TRIES)
-    while scope <= _ROOM_AGAIN:
+    while True:
         hint = _candidate(h, scope, column, size_class, ticket, borrow)
         if hint == 0:
+            if scope >= _ROOM_AGAIN:
+                return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
             scope = narrow(_COLUMN_FREE if scope <= _COLUMN_ROOM else scope + 1)
-            continue
-        if hint < 0:
-            prune(h, -hint)
-            scope = narrow(scope + (scope <= _COLUMN_ROOM))
             continue
         hint_list, page = hinted(h, hint)
         page_class = size_class if hint_list == FREE else hint_list
@@ -93,22 +92,24 @@ def reserve(
             position = position_in(state)
             pages.move_hint(h, page, announce, stale)
             return granted, page, page_class, position
+        scope = _scope_after_a_miss(scope, page_class - size_class, state)
         pages.move_hint(h, page, announce, stale)
-        if (scope == _COLUMN_FREE) | (scope == _HEAP_FREE):
-            scope = narrow(scope - 1)  # the page may have gone to this very class
-        elif (scope <= _COLUMN_ROOM) & has_seen_frees(state):
-            scope = narrow(scope + 1)
-    return narrow(0), narrow(NO_PAGE), size_class, narrow(0)
+
+
+@device
+def _scope_after_a_miss(scope: I32, classes_passed: I32, state: int) -> I32:
+    if (scope == _COLUMN_FREE) | (scope == _HEAP_FREE):
+        return scope - 1  # the page may have gone to this very class
+    if scope >= _ROOM_AGAIN:
+        return _ROOM_AGAIN + classes_passed
+    return scope + ((scope <= _COLUMN_ROOM) & has_seen_frees(state))
 
 
 @device
 def _candidate(
     h: Layout, scope: I32, column: I32, size_class: I32, ticket: I32, borrow: bool
 ) -> I32:
-    """A set hint bit in the scope, low in the heap unless that is contended.
-
-    It is 0 if there is none, and minus a word's number if that word needs pruning first.
-    """
+    """A set hint bit in the scope, low in the heap unless that is contended; or 0."""
     wants_free = (scope == _COLUMN_FREE) | (scope == _HEAP_FREE)
     start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
     stop = narrow(start + h.list_bits)
@@ -121,14 +122,14 @@ def _candidate(
         stop = narrow(start + h.depth_mask + 1)
         # However contended, free pages come from within an eighth of the column.
         skip = narrow(skip & shift_right(h.depth_mask, REGION_SHIFT + (3 if wants_free else 0)))
-    elif scope == _ROOM_AGAIN:
-        skip = narrow(0)
+    elif scope >= _ROOM_AGAIN:
+        start, skip = narrow(start + shift_left(scope - _ROOM_AGAIN, h.list_shift)), narrow(0)
         if borrow:
             stop = shift_left(SUMMARY_LISTS + h.last_class + 1, h.list_shift)
 
     word, bits = find_word(h, start, stop, skip)
     if bits == 0:
-        return -word
+        return 0
     chosen = next_bit(bits, turn if wants_free else shift_right(scramble(turn), 11))
     if wants_free:
         # The page that this key chose a moment ago has since moved to ROOM.

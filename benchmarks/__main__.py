@@ -22,6 +22,12 @@ def parse_arguments():
     parser.add_argument("--backend", choices=("cuda", "cpu"), help="default: the GPU, if any")
     parser.add_argument("--quick", action="store_true", help="1/64 of the work, and three rounds")
     parser.add_argument(
+        "--divisor",
+        type=int,
+        choices=[1 << k for k in range(7)],
+        help="of all thread counts and heap sizes (default: 1 on a GPU, 16 on the CPU)",
+    )
+    parser.add_argument(
         "--parts", nargs="+", choices=PARTS, default=PARTS[:3], help="default: the first three"
     )
     parser.add_argument(
@@ -49,8 +55,8 @@ def choose_settings(arguments):
             raise
         backend = "cpu"
     if arguments.quick:
-        return Settings(backend, divisor=64, rounds=3)
-    return Settings(backend, divisor=1 if backend == "cuda" else 16)
+        return Settings(backend, divisor=arguments.divisor or 64, rounds=3)
+    return Settings(backend, divisor=arguments.divisor or (1 if backend == "cuda" else 16))
 
 
 def progress(*words):

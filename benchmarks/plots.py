@@ -12,11 +12,12 @@ _TITLES = {
     "fixed_sizes": "Fixed sizes",
     "threads": "Threads, 64 B (per 2^20 requests)",
     "heap_sizes": "Heap sizes, 64 B",
-    "lanes": "Lanes",
+    "small_heaps": "Many classes, by heap size",
     "nearly_full": "Empty and 90% full",
     "full": "Success and NULL",
     "ageing": "New, and after 1,000 rounds of Churn",
     "writing": "Writing the blocks, and a plain array",
+    "lanes": "Lanes",
 }
 _COLOURS = {"malloc": "#1f6fb2", "free": "#f0a030", "kernel": "#6a6a6a"}
 
@@ -38,8 +39,9 @@ def _bars(axes, name, figures):
 
 def scaling(results):
     figure, legend = Figure((12, 14), layout="constrained"), {}
-    grid = figure.subplots(4, 2, height_ratios=(2.2, 1, 1, 1.2))
-    for axes, name in zip(grid.flat, _TITLES, strict=True):
+    first, *others = _TITLES
+    panels = [[first, others[0]], [first, others[1]], others[2:4], others[4:6], others[6:]]
+    for name, axes in figure.subplot_mosaic(panels).items():
         legend |= _bars(axes, name, results["scaling"][name])
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=3)
     figure.suptitle(f"gpualloc on {results['card']}, median of the rounds")

@@ -113,8 +113,9 @@ def share_after_churn(h, blocks, largest, turns):
 
 
 def steady_churn(settings):
-    with heap.init((16 << 30) // settings.divisor, backend=settings.backend) as h:
-        share = share_after_churn(h, (1 << 24) // settings.divisor, 1024, turns=200)
+    divisor = max(settings.divisor, 1 if settings.backend == "cuda" else 16)
+    with heap.init((16 << 30) // divisor, backend=settings.backend) as h:
+        share = share_after_churn(h, (1 << 24) // divisor, 1024, turns=200)
         return {"random lifetimes: share of the pages in use": share}
 
 

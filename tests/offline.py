@@ -40,6 +40,12 @@ def compile_for_a_debugger(function, signature):
     return bytes(Linker(*objects, options=LinkerOptions(arch="sm_90a")).link("cubin").code)
 
 
+def nameless_ptx(function, signature):
+    """Mangled names hold a serial number, which differs from one compile to the next."""
+    (module,) = _compile(function, signature, (9, 0), "ptx")
+    return re.sub(r"_ZN\w+", "name", module)
+
+
 def compile_kernel(function, signature, capability=(9, 0), **options):
     (code,) = _compile(function, signature, capability, "ltoir", **options)
     architecture = "sm_{}{}".format(*capability) + ("a" if capability == (9, 0) else "")

@@ -1,11 +1,17 @@
 """The device functions compile for real GPUs, checked without one."""
 
+import contextlib
+import gc
+import operator
+
 import numpy as np
 import offline
 import pytest
 from numba import cuda, types
+from numba.core.registry import cpu_target
 
 import gpualloc as ga
+from gpualloc._primitives import registry, shortcuts
 
 CAPABILITIES = [(7, 5), (9, 0)]
 
@@ -64,3 +70,25 @@ def test_a_debug_heap_compiles_and_only_it_holds_the_debug_code(capability):
 def test_kernels_compile_for_a_profiler_and_for_a_debugger():
     assert b".debug_line" in _compile(_allocate_and_free, (9, 0), lineinfo=True).cubin
     assert b".debug_info" in offline.compile_for_a_debugger(_allocate_and_free, _signature())
+
+
+def test_the_compilers_shortcuts_change_no_instruction(monkeypatch):
+    quick = offline.nameless_ptx(_allocate_and_free, _signature())
+    assert "atom." in quick
+    monkeypatch.setattr(registry, "_compiled", {})
+    monkeypatch.setattr(registry, "shortcuts", contextlib.nullcontext)
+    assert offline.nameless_ptx(_allocate_and_free, _signature()) == quick
+    assert registry._compiled
+
+
+def test_the_compilers_shortcuts_are_undone_after_an_error():
+    context = cpu_target.typing_context
+    context.refresh()
+    addition = context.resolve_value_type(operator.add)
+    before = addition.get_call_type
+    with pytest.raises(KeyError), shortcuts.shortcuts(context):
+        with shortcuts.shortcuts(context):
+            pass
+        assert addition.get_call_type != before and not gc.isenabled()
+        raise KeyError
+    assert addition.get_call_type == before and gc.isenabled()

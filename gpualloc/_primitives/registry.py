@@ -4,16 +4,16 @@ Everything is registered with Numba's core, from which numba-cuda also takes
 third-party definitions, so one registration serves the GPU and the CPU.
 """
 
-import contextlib
-import gc
 import inspect
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 from numba.core import compiler, types
 from numba.core.extending import lower_builtin
 from numba.core.typing import templates
+
+from .shortcuts import shortcuts
 
 I32 = Annotated[int, "32 bits"]
 """An integer that fits one GPU register. A plain `int` is compiled as 64 bits."""
@@ -79,7 +79,7 @@ def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) ->
     # debug information, which NVVM refuses to link.
     key = (function, targets_gpu(context), flags.get_mangle_string())
     if key not in _compiled:
-        with _collector_paused():
+        with shortcuts(context.typing_context):
             _compiled[key] = context.compile_subroutine(
                 builder, function, signature, flags=flags, caching=False
             )
@@ -88,18 +88,6 @@ def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) ->
 
 
 _compiled: dict[tuple[Any, ...], Any] = {}
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects that live on, and scanning them takes a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _flags(context: Any) -> Any:

@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("greenlet")
 
 from explorer import schedules, source
-from explorer.faults import BLOCKING_FAULTS, FAULTS
+from explorer.faults import BLOCKING_FAULTS, FAULTS, HINTS
 from explorer.scenarios import SCENARIOS, random_scenario
 from explorer.world import World
 from threads import python
@@ -41,6 +41,18 @@ def test_random_schedules_of_whole_warps_keep_the_promises(shipped, batch, long,
         for attempt in range(3):
             schedules.RandomRun(world, 3 * seed + attempt).to_the_end()
     record_property("schedules, random", 3 * len(seeds))
+
+
+def test_a_search_ends_though_pruning_never_succeeds():
+    """A stream of frees can defeat every prune, for longer than any scenario runs."""
+    futile = HINTS, "            _prune(h, word)\n", "            pass\n"
+    operations = source.load([futile])
+    for seed, scenario in enumerate([*SCENARIOS.values(), *map(random_scenario, range(60))]):
+        schedules.RandomRun(World(scenario, operations), seed).to_the_end()
+
+    waiting = source.load([futile, (HINTS, "if skip == 0:", "if False:")])
+    with pytest.raises(schedules.Failure, match="has not finished"):
+        schedules.Run(World(SCENARIOS["prune-against-set"], waiting)).to_the_end()
 
 
 def _stop_everywhere(scenario, operations, seeds):

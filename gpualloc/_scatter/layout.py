@@ -134,11 +134,16 @@ def place_of(h: Layout, page: I32) -> tuple[I32, I32]:
 
 
 @device
+def list_start(h: Layout, hint_list: I32) -> I32:
+    """The index of a list's first bit."""
+    return shift_left(SUMMARY_LISTS + hint_list, h.list_shift)
+
+
+@device
 def hint_of(h: Layout, hint_list: I32, page: I32) -> I32:
     """The index of a page's bit in a list."""
     column, depth = place_of(h, page)
-    start = shift_left(SUMMARY_LISTS + hint_list, h.list_shift)
-    return start + shift_left(column, h.depth_shift) + depth
+    return list_start(h, hint_list) + shift_left(column, h.depth_shift) + depth
 
 
 @device

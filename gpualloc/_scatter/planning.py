@@ -19,10 +19,10 @@ from .layout import (
     MIN_PAGE_SHIFT,
     REGION_PAGES,
     REGION_SHIFT,
-    SUMMARY_LISTS,
     Layout,
     footprint,
     lay_out,
+    list_start,
     pattern_address,
 )
 from .size_classes import class_of, slot_bytes, slots_per_page
@@ -46,9 +46,8 @@ def plan(address: int, size: int, page_size: int, concurrent: bool) -> Layout:
             f"page_size {format_size(1 << page_shift)} is too small for a heap of "
             f"{format_size(size)}: a heap has at most {MAX_PAGES:,} pages"
         )
-    columns = (
-        (size >> page_shift) // (_PAGES_PER_COLUMN >> (size >= _LARGE_HEAP)) if concurrent else 1
-    )
+    pages_per_column = _PAGES_PER_COLUMN // 2 if size >= _LARGE_HEAP else _PAGES_PER_COLUMN
+    columns = (size >> page_shift) // pages_per_column if concurrent else 1
     column_shift = min(max(columns.bit_length() - 1, 0), _MAX_COLUMN_SHIFT)
 
     def with_pages(count: int) -> Layout:
@@ -118,7 +117,7 @@ def clear(h: Layout, memory: Access) -> None:
 
 
 def _mark_all_free(h: Layout, memory: Access) -> None:
-    first_bit = SUMMARY_LISTS + hints.FREE << h.list_shift
+    first_bit = list_start(h, hints.FREE)
     is_set = pages_by_hint(h) < h.page_count
     while True:  # one level of the tree at a time, up to the root
         first_word, skipped = divmod(first_bit, REGION_PAGES)

@@ -39,11 +39,11 @@ from .layout import (
     REGION_PAGES,
     REGION_SHIFT,
     RUN_LENGTH_OFFSET,
-    SUMMARY_LISTS,
     Layout,
     cursor_address,
     hint_of,
     hinted,
+    list_start,
     state_address,
 )
 from .states import CLASS_SHIFT, RUN_HEAD, RUN_TAIL, class_in, count_in
@@ -113,7 +113,7 @@ def shrink(h: Layout, head: I32, length: I32) -> None:
 
 @device
 def _any_page_is_free(h: Layout) -> bool:
-    start = shift_left(SUMMARY_LISTS + FREE, h.list_shift)
+    start = list_start(h, FREE)
     while True:
         word, bits = find_word(h, start, start + h.list_bits, 0)
         if bits == 0:

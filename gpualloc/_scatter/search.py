@@ -19,9 +19,9 @@ from .layout import (
     NO_PAGE,
     REGION_PAGES,
     REGION_SHIFT,
-    SUMMARY_LISTS,
     Layout,
     hinted,
+    list_start,
     page_at,
     place_of,
 )
@@ -46,7 +46,7 @@ def page_with_holes(h: Layout, column: I32, size_class: I32, capacity: I32, tick
     """
     key = shift_right(ticket, highest_bit(shift_right(capacity, _SLOTS_PER_SCAVENGER_SHIFT) | 1))
     depth = wide_product(scramble(key), shift_right(h.page_count, h.column_shift)) >> 16
-    start = shift_left(SUMMARY_LISTS + size_class, h.list_shift) + shift_left(column, h.depth_shift)
+    start = list_start(h, size_class) + shift_left(column, h.depth_shift)
     bits = narrow(load_relaxed(word_address(h, shift_right(start + depth, REGION_SHIFT))) & BITS)
     if bits == 0:
         return NO_PAGE
@@ -111,7 +111,7 @@ def _candidate(
 ) -> I32:
     """A set hint bit in the scope, low in the heap unless that is contended; or 0."""
     wants_free = (scope == _COLUMN_FREE) | (scope == _HEAP_FREE)
-    start = shift_left(SUMMARY_LISTS + (FREE if wants_free else size_class), h.list_shift)
+    start = list_start(h, FREE if wants_free else size_class)
     stop = narrow(start + h.list_bits)
     # Tickets for one page must agree on its replacement, or each would open its own.
     key = divide(ticket, slots_per_page(h, size_class)) if wants_free else ticket + entropy()
@@ -125,7 +125,7 @@ def _candidate(
     elif scope >= _ROOM_AGAIN:
         start, skip = narrow(start + shift_left(scope - _ROOM_AGAIN, h.list_shift)), narrow(0)
         if borrow:
-            stop = shift_left(SUMMARY_LISTS + h.last_class + 1, h.list_shift)
+            stop = list_start(h, h.last_class + 1)
 
     word, bits = find_word(h, start, stop, skip)
     if bits == 0:

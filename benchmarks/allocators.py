@@ -100,12 +100,17 @@ def _ignore(counter, p):
         fetch_add_relaxed(counter, 1)
 
 
+def address_of(array):
+    """Where a device array or a NumPy array starts."""
+    on_gpu = hasattr(array, "__cuda_array_interface__")
+    return array.__cuda_array_interface__["data"][0] if on_gpu else array.ctypes.data
+
+
 def _floor(malloc, backend):
     @contextlib.contextmanager
     def new_counter(nbytes):
         counter = to_backend(np.zeros(1, np.int64), backend)
-        interface = counter.__cuda_array_interface__ if backend == "cuda" else None
-        yield interface["data"][0] if interface else counter.ctypes.data
+        yield address_of(counter)
 
     functions = (device_function(function, backend) for function in (malloc, _ignore))
     return Allocator(*functions, new_counter, gives_real_blocks=False)

@@ -18,9 +18,11 @@ from numba import cuda
 from numba.extending import register_jitable
 
 import gpualloc as ga
+from benchmarks.allocators import address_of
 from benchmarks.requests import mix
 from gpualloc._launch import for_each, to_backend, to_host
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
+from tests.threads import block_size
 
 STREAMS = 4
 COUNTERS = ("granted", "freed", "null", "bad stamps")
@@ -112,24 +114,13 @@ def _empty_table(i, h, table, counters):
         fetch_add_relaxed(counters + 24, _check_and_free(h, p, -1))
 
 
-def _usable_sizes(i, h, addresses, sizes):
-    sizes[i] = ga.heap_block_size(h, addresses[i])
-
-
-def _address(array):
-    on_gpu = hasattr(array, "__cuda_array_interface__")
-    return array.__cuda_array_interface__["data"][0] if on_gpu else array.ctypes.data
-
-
 def _audit(h, table):
     """At rest, the table's blocks are apart, and are all that the heap holds."""
     h.check(exhaustion=False)
     h.verify()
     addresses = to_host(table)
     addresses = np.sort(addresses[addresses != 0])
-    sizes = to_backend(np.zeros_like(addresses), h.backend)
-    for_each(_usable_sizes, h.backend)(sizes.size, h, to_backend(addresses, h.backend), sizes)
-    sizes, now = to_host(sizes), h.occupancy()
+    sizes, now = block_size(h, addresses), h.occupancy()
     assert sizes.all() and (np.diff(addresses) >= sizes[:-1]).all(), "live blocks overlap"
     assert (now.live_blocks, now.used_bytes) == (sizes.size, sizes.sum()), "memory was lost"
     return now.used_bytes / h.size
@@ -149,10 +140,11 @@ def run_phase(phase, backend, threads, steps, seed, debug=False):
     ) as h:
         new = h.occupancy()
         for k, stream in enumerate(streams):
-            arguments = _address(table), slots, _address(counters), int(mix(seed * STREAMS + k))
+            stream_seed = int(mix(seed * STREAMS + k))
+            arguments = address_of(table), slots, address_of(counters), stream_seed
             for_each(_work, backend)(threads, h, *arguments, steps, scale, h.page_size, **stream)
         share = _audit(h, table)
-        for_each(_empty_table, backend)(slots, h, _address(table), _address(counters))
+        for_each(_empty_table, backend)(slots, h, address_of(table), address_of(counters))
         h.check(exhaustion=False)
         h.verify()
         counted = dict(zip(COUNTERS, to_host(counters).tolist(), strict=True))

@@ -112,7 +112,6 @@ LANE_PRIMITIVES = {
     "sync_lanes": _collective("sync_lanes", lambda own, everyone: 0),
     "fence_acq_rel": lambda: None,
     "entropy": lambda: _own("entropy"),
-    "thread_number": lambda: _own("index"),
 }
 
 

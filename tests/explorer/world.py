@@ -59,7 +59,6 @@ class World:
         return min(survey.Pages(self.h, self.memory).capacity(size), len(self._calls()))
 
     def begin(self):
-        self.end()
         self.bookkeeping.raw, live, blocks = self.start
         self.live, self.blocks, self.wins, self.granted = dict(live), list(blocks), [], 0
         self.machine = Machine(range(self.h.hints, self.h.origin))

@@ -72,9 +72,10 @@ def test_registers_stay_within_their_budget(kernel, limit, strategy):
     assert _compile(kernel, (9, 0), strategy=strategy).registers <= limit
 
 
-def test_the_benchmarks_malloc_kernel_keeps_every_warp_resident(strategy):
+@pytest.mark.parametrize("sizes", [requests.fixed, requests.mixed])
+def test_the_benchmarks_malloc_kernels_keep_every_warp_resident(sizes, strategy):
     """The count follows the bytecode, so it can differ between versions of Python."""
-    kernel = kernels.allocate(ga.heap_malloc, requests.fixed, "cuda").kernel.py_func
+    kernel = kernels.allocate(ga.heap_malloc, sizes, "cuda").kernel.py_func
     signature = types.void(
         types.int64, types.Tuple((*_signature(strategy=strategy).args, types.int64))
     )

@@ -84,8 +84,14 @@ def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alig
         place, arc = search.aligned(start, alignment), arc_of(h, start)
         if (start == NOWHERE) | (not may_cross and place + length > arc_start(h, end_arc)):
             return NOWHERE
-        if chunks.try_take(h, start, place, length):
-            return place
+        while True:
+            if chunks.try_take(h, start, place, length):
+                return place
+            # Threads that race for one room often want one length, so the next is worth a guess.
+            start = place + length
+            place = search.aligned(start, alignment)
+            if place + length > arc_start(h, end_arc) or marks.read(h, start) == 0:
+                break
 
 
 @device

@@ -4,8 +4,8 @@
 
 `live` counts the live chunks that start in the arc. A `barrier` other than 0 says that no
 room of that length starts there. A search that has scanned the whole arc in vain sets it, by a
-compare-and-swap. A free raises the version, which defeats that, and clears it. The cursor is
-the chunk that was taken last, and is only a hint.
+compare-and-swap. A free raises the version, which defeats that, and clears it. A block that takes
+the arc's end sets it too. The cursor is the chunk that was taken last, and is only a hint.
 """
 
 from .._primitives.atomics import (
@@ -19,7 +19,7 @@ from .._primitives.atomics import (
     store_relaxed,
 )
 from .._primitives.registry import I32, device
-from .layout import CURSOR_OFFSET, Ring, arc_address, arc_of
+from .layout import CURSOR_OFFSET, Ring, arc_address, arc_of, into_arc
 
 LIVE_SHIFT, _VERSION_SHIFT = 19, 37
 BARRIER_MASK, LIVE_MASK = (1 << LIVE_SHIFT) - 1, (1 << _VERSION_SHIFT - LIVE_SHIFT) - 1
@@ -67,9 +67,10 @@ def announce(h: Ring, arc: I32, chunks_gone: int) -> None:
 
 
 @device
-def cover(h: Ring, arc: I32) -> None:
-    """The arc was wholly free, and now lies inside the caller's block."""
-    fetch_or_relaxed(arc_address(h, arc), 1)
+def cover(h: Ring, place: int) -> None:
+    """The caller's block takes the arc from `place` to its end, so only what is before is room."""
+    # Two barriers' bits together are no less than either, and so are a true barrier too.
+    fetch_or_relaxed(arc_address(h, arc_of(h, place)), into_arc(h, place) + 1)
 
 
 @device

@@ -6,10 +6,11 @@ starts of arcs are locked chunks too.
 """
 
 from .._primitives.atomics import load_relaxed, store_relaxed
+from .._primitives.integers import narrow
 from .._primitives.lanes import pause
 from .._primitives.registry import device
 from . import arcs, marks
-from .layout import Ring, arc_of, header_address, is_arc_start, next_arc_start
+from .layout import Ring, arc_of, header_address, is_arc_start, next_arc_start, rest_of_arc
 from .marks import FREE, LIVE, LOCKED
 
 
@@ -45,10 +46,10 @@ def gather(h: Ring, start: int, goal: int) -> int:
 def let_go(h: Ring, start: int, end: int) -> None:
     """Turn a hold into free chunks, one in each arc."""
     while start < end:
-        stop = min(next_arc_start(h, start), end)
-        set_length(h, start, stop - start)
+        length = narrow(min(rest_of_arc(h, start), end - start))
+        set_length(h, start, length)
         marks.unlock(h, start, FREE)
-        start = stop
+        start += length
 
 
 @device
@@ -58,29 +59,28 @@ def keep(h: Ring, start: int, stop: int, end: int) -> None:
     if stop < end:
         marks.cut(h, stop)
         let_go(h, stop, end)
-    place = next_arc_start(h, start)
-    while place < stop:
-        marks.unlock(h, place, 0)
-        following = next_arc_start(h, place)
-        if following <= stop:
-            arcs.cover(h, arc_of(h, place))
-        place = following
+    while next_arc_start(h, start) <= stop:
+        arcs.cover(h, start)
+        start = next_arc_start(h, start)
+        if start < stop:
+            marks.unlock(h, start, 0)
 
 
 @device
 def try_take(h: Ring, start: int, place: int, length: int) -> bool:
     """Make a live chunk at `place`, from the free ones at `start`, unless another was first."""
     end = gather(h, start, place + length)
-    is_enough = end >= place + length
-    if is_enough and place != start:
+    if end < place + length:
+        let_go(h, start, end)
+        return False
+    if place != start:
         marks.cut(h, place)
-    let_go(h, start, place if is_enough else end)
-    if is_enough:
-        keep(h, place, place + length, end)
-        set_length(h, place, length)
-        arcs.enter(h, place)
-        marks.unlock(h, place, LIVE)
-    return is_enough
+        let_go(h, start, place)
+    keep(h, place, place + length, end)
+    set_length(h, place, length)
+    arcs.enter(h, place)
+    marks.unlock(h, place, LIVE)
+    return True
 
 
 @device

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .. import _report
 from .._handle import GRANULE, MAX_ALIGNMENT
-from .._primitives.integers import highest_bit, shift_right
+from .._primitives.integers import highest_bit, shift_left, shift_right
 from .._primitives.registry import I32, device
 from .._sizes import round_up
 
@@ -94,13 +94,24 @@ def arc_start(h: Ring, arc: I32) -> int:
 
 
 @device
+def into_arc(h: Ring, place: int) -> I32:
+    """How far a place lies from the start of its arc."""
+    return place & shift_left(1, h.arc_shift) - 1
+
+
+@device
+def rest_of_arc(h: Ring, place: int) -> I32:
+    return shift_left(1, h.arc_shift) - into_arc(h, place)
+
+
+@device
 def next_arc_start(h: Ring, place: int) -> int:
-    return (place | (1 << h.arc_shift) - 1) + 1
+    return place + rest_of_arc(h, place)
 
 
 @device
 def is_arc_start(h: Ring, place: int) -> bool:
-    return place & (1 << h.arc_shift) - 1 == 0
+    return into_arc(h, place) == 0
 
 
 @device

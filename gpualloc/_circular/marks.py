@@ -10,7 +10,7 @@ A search reads only marks. A header is read or written only by whoever has locke
 owns its block, so no search can follow a header that has become a user's data.
 """
 
-from .._primitives.atomics import cas_acq_rel, fetch_and_release, fetch_or_relaxed, load_acquire
+from .._primitives.atomics import cas_acquire, fetch_and_release, fetch_or_relaxed, load_acquire
 from .._primitives.integers import lowest_bit, shift_left
 from .._primitives.registry import I32, device
 from . import arcs
@@ -19,6 +19,8 @@ from .layout import WORD_SHIFT, Ring, arc_of, is_arc_start, next_arc_start, word
 _OPEN, _HELD = 1, 1 << 32
 FREE, LOCKED, LIVE = _OPEN, _OPEN | _HELD, _HELD
 _IN_WORD = (1 << WORD_SHIFT) - 1
+_IN_GLANCE = (8 << WORD_SHIFT) - 1
+"""Every eight words, a scan for a live chunk asks whether its arc has any."""
 
 
 @device
@@ -32,8 +34,8 @@ def try_lock(h: Ring, place: int, expected: int) -> int:
     address, shift = word_address(h, place), place & _IN_WORD
     word = load_acquire(address)
     while word >> shift & LOCKED == expected:
-        # Acquires the last holder's header and data, and releases those of a block that is freed.
-        seen = cas_acq_rel(address, word, word | LOCKED << shift)
+        # It acquires the header and the data that the last holder released in `unlock`.
+        seen = cas_acquire(address, word, word | LOCKED << shift)
         if seen == word:
             break
         word = seen
@@ -73,7 +75,7 @@ def next_open(h: Ring, place: int, arc: I32) -> int:
 def next_live(h: Ring, place: int, stop: int) -> int:
     """The first live chunk from `place` on, or `stop` or more if none starts before."""
     while place < stop:
-        if is_arc_start(h, place) and not arcs.has_live_chunks(h, arc_of(h, place)):
+        if is_arc_start(h, place & _IN_GLANCE) and not arcs.has_live_chunks(h, arc_of(h, place)):
             place = next_arc_start(h, place)
             continue
         word = load_acquire(word_address(h, place))

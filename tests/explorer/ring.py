@@ -114,6 +114,12 @@ _SCENARIOS = [
     Scenario(
         "ring-room-reaches-further", 2, take(HALF, 4) + give(1), apart(give(2), take(block(3 / 4)))
     ),
+    Scenario(
+        "ring-room-before-a-long-block", 2, take(QUARTER, 2) + give(0), apart(give(1), take(WHOLE))
+    ),
+    Scenario(
+        "ring-guess-another-length", 1, (), apart(take(QUARTER, 2), take(HALF), take(QUARTER)), 2
+    ),
     Scenario("ring-aligned", 2, (), apart((("align", (HALF, 512)),), need(QUARTER))),
     Scenario("ring-grow", 1, take(QUARTER), apart(resize(0, HALF), need(QUARTER))),
     Scenario("ring-grow-across", 3, take(HALF), apart(resize(0, block(9 / 4)), need(HALF))),
@@ -151,7 +157,7 @@ _ARCS, _CHUNKS, _MARKS = "_circular.arcs", "_circular.chunks", "_circular.marks"
 FAULTS = {
     "a lock is taken without a compare-and-swap": [
         "ring-split-one-chunk",
-        (_MARKS, "cas_acq_rel(address, word, word | LOCKED << shift)", "word; cut(h, place)"),
+        (_MARKS, "cas_acquire(address, word, word | LOCKED << shift)", "word; cut(h, place)"),
     ],
     "a header is read before its chunk is locked": [
         "ring-header-becomes-data",
@@ -173,13 +179,17 @@ FAULTS = {
         "ring-free-against-a-barrier",
         (_ARCS, "    seen = cas_", "    note = read(h, arc)\n    seen = cas_"),
     ],
+    "a long block bars the room before it": [
+        "ring-room-before-a-long-block",
+        (_ARCS, "into_arc(h, place) + 1)", "1)"),
+    ],
     "a free does not tell the arc before": [
         "ring-room-reaches-further",
         (_CHUNKS, "if arc_of(h, start) > 0:", "if False:"),
     ],
     "a hold is not checked to be long enough": [
         "ring-last-room",
-        (_CHUNKS, "    is_enough = end >= place + length\n", "    is_enough = True\n"),
+        (_CHUNKS, "if end < place + length:", "if False:"),
     ],
     "a free chunk is left across an arc's end": [
         "ring-free-across",
@@ -187,6 +197,6 @@ FAULTS = {
     ],
     "a lock is kept": [
         "ring-split-one-chunk",
-        (_CHUNKS, "        marks.unlock(h, place, LIVE)\n", ""),
+        (_CHUNKS, "    marks.unlock(h, place, LIVE)\n", ""),
     ],
 }

@@ -222,22 +222,25 @@ def test_one_row_takes_ten_million_items_in_little_more_than_their_bytes():
     assert (np.bincount(r.to_csr()[1].copy_to_host()) == 10).all()
 
 
-_OWN_MASKS = pytest.mark.xfail(run=False, reason="it can hang: see the limit in docs/design.md")
+_BARE_MASKS = pytest.mark.xfail(run=False, reason="it can hang: see the limit in docs/design.md")
 
 
 @pytest.mark.timeout(120)
-@pytest.mark.parametrize("barrier", ["warp", "block", pytest.param("each step", marks=_OWN_MASKS)])
+@pytest.mark.parametrize(
+    "barrier", ["warp", "block", "each step", pytest.param("each step, bare", marks=_BARE_MASKS)]
+)
 def test_a_barrier_can_follow_frees_in_a_divergent_loop(barrier, strategy):
     """A lane left waiting inside `free` goes unnoticed until something waits for that lane."""
-    whole_block, each_step = barrier == "block", barrier == "each step"
+    whole_block, each_step = barrier == "block", barrier.startswith("each step")
+    with_own_lane = int(barrier == "each step")
 
     def collect(h, counts, points, cells, spans):
         i = cuda.grid(1)
         found = heap_list(h, np.int32)
         for k in range(9):
-            together = cuda.activemask()
+            together = cuda.activemask() | with_own_lane << cuda.laneid
             for j in range(spans[cells[i], k, 0], spans[cells[i], k, 1]):
-                stepping = cuda.activemask() if each_step else 0
+                stepping = cuda.activemask() | with_own_lane << cuda.laneid if each_step else 0
                 if neighbours.is_near(points, points[0, i], points[1, i], points[2, i], j, 1.3):
                     found.append(j)
                 if each_step:

@@ -87,10 +87,12 @@ def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alig
         while True:
             if chunks.try_take(h, start, place, length):
                 return place
-            # Threads that race for one room often want one length, so the next is worth a guess.
+            # The winner often wanted the same length, and then left the room's start just after.
+            if marks.read(h, place) != LIVE:
+                break
             start = place + length
             place = search.aligned(start, alignment)
-            if place + length > arc_start(h, end_arc) or marks.read(h, start) == 0:
+            if place + length > arc_start(h, end_arc) or not marks.is_open(h, start):
                 break
 
 

@@ -29,6 +29,11 @@ def read(h: Ring, place: int) -> int:
 
 
 @device
+def is_open(h: Ring, place: int) -> bool:
+    return read(h, place) & _OPEN != 0
+
+
+@device
 def try_lock(h: Ring, place: int, expected: int) -> int:
     """Lock the chunk if its mark is FREE or LIVE, as expected. Returns the mark that was found."""
     address, shift = word_address(h, place), place & _IN_WORD

@@ -84,6 +84,12 @@ def resize(index, size):
     return (("resize", (index, size)),)
 
 
+def _two_rooms(*lengths):
+    """Five chunks of so many places. The first is freed, and the third and fourth, unmerged."""
+    return sum((take(16 * length - 16) for length in lengths), ()) + give(0, 2, 3)
+
+
+_FOR_THREE_QUARTERS = apart(take(QUARTER), take(QUARTER, 2))
 _RACE = (("race_to_give", 0),)
 _SCENARIOS = [
     Scenario("ring-split-one-chunk", 1, (), apart(take(HALF), take(HALF))),
@@ -117,9 +123,9 @@ _SCENARIOS = [
     Scenario(
         "ring-room-before-a-long-block", 2, take(QUARTER, 2) + give(0), apart(give(1), take(WHOLE))
     ),
-    Scenario(
-        "ring-guess-another-length", 1, (), apart(take(QUARTER, 2), take(HALF), take(QUARTER)), 2
-    ),
+    Scenario("ring-guess-another-length", 1, (), apart(take(QUARTER, 2), take(HALF)), 3),
+    Scenario("ring-guess-an-old-block", 1, _two_rooms(8, 2, 6, 10, 6), _FOR_THREE_QUARTERS, 3),
+    Scenario("ring-guess-a-short-room", 1, _two_rooms(10, 2, 4, 12, 4), _FOR_THREE_QUARTERS, 3),
     Scenario("ring-aligned", 2, (), apart((("align", (HALF, 512)),), need(QUARTER))),
     Scenario("ring-grow", 1, take(QUARTER), apart(resize(0, HALF), need(QUARTER))),
     Scenario("ring-grow-across", 3, take(HALF), apart(resize(0, block(9 / 4)), need(HALF))),
@@ -153,7 +159,9 @@ def named(name):
     return SCENARIOS.get(name) or random_scenario(int(name.removeprefix("ring-random-")))
 
 
-_ARCS, _CHUNKS, _MARKS = "_circular.arcs", "_circular.chunks", "_circular.marks"
+_ALLOCATOR, _ARCS, _CHUNKS, _MARKS = (
+    f"_circular.{name}" for name in ("allocator", "arcs", "chunks", "marks")
+)
 FAULTS = {
     "a lock is taken without a compare-and-swap": [
         "ring-split-one-chunk",
@@ -166,7 +174,7 @@ FAULTS = {
     "a free trusts the mark that it read": [
         "ring-free-twice",
         (
-            "_circular.allocator",
+            _ALLOCATOR,
             "marks.try_lock(h, place, LIVE) != LIVE:",
             "marks.read(h, place) != LIVE or marks.cut(h, place):",
         ),
@@ -186,6 +194,14 @@ FAULTS = {
     "a free does not tell the arc before": [
         "ring-room-reaches-further",
         (_CHUNKS, "if arc_of(h, start) > 0:", "if False:"),
+    ],
+    "a loser steps over a block that was there before": [
+        "ring-guess-an-old-block",
+        (_ALLOCATOR, "not marks.is_open(h, start)", "marks.read(h, start) == 0"),
+    ],
+    "a loser steps over a room that is too short": [
+        "ring-guess-a-short-room",
+        (_ALLOCATOR, "if marks.read(h, place) != LIVE:", "if False:"),
     ],
     "a hold is not checked to be long enough": [
         "ring-last-room",

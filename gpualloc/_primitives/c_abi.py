@@ -11,7 +11,7 @@ from numba.core import config, types
 from numba.core.typing import signature
 
 from .._errors import GpuAllocError
-from .handle_type import HeapType
+from .handle_type import HeapType, from_integers
 from .registry import define
 
 Capability = tuple[int, int]
@@ -27,9 +27,7 @@ def heap_reader(kind: HeapType, first: int) -> Callable[[Words], Any]:
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
         places = (builder.gep(args[0], [ir.IntType(32)(first + k)]) for k in range(kind.count))
-        pointer = context.get_value_type(kind.types[0])
-        words = [builder.inttoptr(builder.load(place), pointer) for place in places]
-        return context.make_tuple(builder, kind, words)
+        return from_integers(context, builder, kind, map(builder.load, places))
 
     define(heap_at, lambda context, words: signature(kind, words), lower)
     return heap_at

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -143,6 +143,12 @@ def _typeof_for_gpu(heap: KernelArgument, context: Any) -> WordsType:
     return found
 
 
+def from_integers(context: Any, builder: Any, kind: WordsType, integers: Iterable[Any]) -> Any:
+    """Emit a value of `kind` from its words, given as 64-bit integers."""
+    pointer = context.get_value_type(_WORD)
+    return context.make_tuple(builder, kind, [builder.inttoptr(n, pointer) for n in integers])
+
+
 @unbox(WordsType)  # type: ignore[untyped-decorator]
 def _unbox(kind: WordsType, heap: Any, c: Any) -> Any:
     result = cgutils.alloca_once(c.builder, c.context.get_value_type(kind), zfill=True)
@@ -150,9 +156,8 @@ def _unbox(kind: WordsType, heap: Any, c: Any) -> Any:
     failed = cgutils.is_null(c.builder, words)
     with c.builder.if_then(c.builder.not_(failed)):
         numbers = (c.pyapi.tuple_getitem(words, i) for i in range(kind.count))
-        pointer = c.context.get_value_type(_WORD)
-        values = [c.builder.inttoptr(c.pyapi.long_as_longlong(n), pointer) for n in numbers]
-        c.builder.store(c.context.make_tuple(c.builder, kind, values), result)
+        integers = map(c.pyapi.long_as_longlong, numbers)
+        c.builder.store(from_integers(c.context, c.builder, kind, integers), result)
         c.pyapi.decref(words)
     return NativeValue(c.builder.load(result), is_error=failed)
 

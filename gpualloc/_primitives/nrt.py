@@ -14,7 +14,7 @@ from numba.cuda.extending import intrinsic
 
 from .._errors import GpuAllocError
 from .blocks import lower_fill
-from .handle_type import KernelArgument
+from .handle_type import KernelArgument, from_integers
 from .registry import define
 
 _MALLOC, _FREE = "gpualloc_nrt_malloc", "gpualloc_nrt_free"
@@ -140,9 +140,8 @@ def _constant(kind: Any, words: tuple[int, ...]) -> Callable[[], Any]:
         raise NotImplementedError("it is only ever compiled")
 
     def lower(context: Any, builder: Any, *_: Any) -> Any:
-        pointer = context.get_value_type(kind.types[0])
-        values = [builder.inttoptr(context.get_constant(types.int64, w), pointer) for w in words]
-        return context.make_tuple(builder, kind, values)
+        integers = (context.get_constant(types.int64, word) for word in words)
+        return from_integers(context, builder, kind, integers)
 
     define(this_heap, lambda context: signature(kind), lower)
     return this_heap

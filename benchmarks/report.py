@@ -45,7 +45,7 @@ def times_table(times):
         if label in STRATEGIES:
             rows.append([f"{label}, first round", *(_cell(figures[n], "first") for n in names)])
     peers = [label for label in times if label not in STRATEGIES and "floor" not in label]
-    pairs = [(BUILT_IN, [BUILT_IN], ours) for ours in STRATEGIES if {BUILT_IN, ours} <= set(times)]
+    pairs = [(BUILT_IN, [BUILT_IN], ours) for ours in STRATEGIES if BUILT_IN in times]
     if set(peers) - {BUILT_IN}:
         pairs.append(("best other", peers, GPUALLOC))
     for label, group, ours in pairs:

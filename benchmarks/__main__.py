@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gpualloc
 
-from . import facts, isolated, report, scaling, space, traces
+from . import facts, isolated, scaling, space, tables, traces
 from .allocators import BUILT_IN, BUMP, STORE_ONLY, STRATEGIES, allocator
 from .peers import read_peer
 from .progress import bar
@@ -118,8 +118,8 @@ def main():
 
     for _ in measure_parts(arguments, settings, peers, results):  # a run cut short keeps its parts
         Path(f"{arguments.output}.json").write_text(json.dumps(results, indent=1) + "\n")
-        Path(f"{arguments.output}.md").write_text(report.render(results), encoding="utf-8")
-    print(report.render(results))
+        Path(f"{arguments.output}.md").write_text(tables.render(results), encoding="utf-8")
+    print(tables.render(results))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from cuda.bindings import driver
 from numba import cuda
 
 import gpualloc
-from gpualloc._launch import for_each, to_backend, to_host
+from gpualloc._compiler.launch import for_each, to_backend, to_host
 
 from .allocators import address_of
 from .requests import mix

@@ -9,7 +9,7 @@ import gpualloc.cpp
 import gpualloc.cupy
 
 from .allocators import GPUALLOC, address_of, allocator
-from .report import total
+from .tables import total
 from .workloads import STANDARD, measure
 
 SOURCE = Path(__file__).with_suffix(".cu")

@@ -14,7 +14,7 @@ import numpy as np
 from numba import cuda, typeof
 
 import gpualloc
-from gpualloc._launch import to_backend
+from gpualloc._compiler.launch import to_backend
 
 from . import kernels, requests
 from .allocators import GPUALLOC, STRATEGIES, allocator

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpualloc import heap_view
-from gpualloc._launch import for_each
+from gpualloc._compiler.launch import for_each
 
 from .requests import mix
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from .allocators import GPUALLOC, STRATEGIES
-from .report import total
+from .tables import total
 
 _TITLES = {
     "fixed_sizes": "Fixed sizes",

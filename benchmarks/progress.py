@@ -2,7 +2,7 @@
 
 import sys
 
-from gpualloc._optional import optional
+from gpualloc._base.optional import optional
 
 
 def bar(steps, title, **options):

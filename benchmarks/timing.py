@@ -5,8 +5,8 @@ import time
 
 from numba import cuda
 
-from gpualloc._launch import wait
-from gpualloc._memory.driver import free_numbas_garbage
+from gpualloc._compiler.launch import wait
+from gpualloc._compiler.runtime import free_numbas_garbage
 
 _SPIN_NANOSECONDS = 1_000_000
 

@@ -5,9 +5,26 @@ call `heap_malloc`, `heap_view` and `heap_free` there. A `Pool` gives the host a
 """
 
 from . import heap
-from ._array_functions import heap_address, heap_empty, heap_new, heap_record, heap_zeros
+from ._base.errors import (
+    EmptyPopError,
+    GpuAllocError,
+    HeapClosedError,
+    HeapCorruptionError,
+    HeapExhaustedError,
+    HeapLeakWarning,
+    InvalidAlignmentError,
+    InvalidFreeError,
+    InvalidIndexError,
+    InvalidListError,
+    InvalidRowError,
+    InvalidStoreError,
+    NoDeviceError,
+    WrongHeapError,
+)
+from ._core.occupancy import Occupancy, SizeClassUse
 from ._debug.leaks import Leaks
-from ._device_functions import (
+from ._device.arrays import heap_address, heap_empty, heap_new, heap_record, heap_zeros
+from ._device.blocks import (
     heap_block_size,
     heap_calloc,
     heap_free,
@@ -17,39 +34,38 @@ from ._device_functions import (
     heap_realloc,
     heap_view,
 )
-from ._errors import (
-    GpuAllocError,
-    HeapClosedError,
-    HeapCorruptionError,
-    HeapExhaustedError,
-    HeapLeakWarning,
-    InvalidFreeError,
-    NoDeviceError,
-)
-from ._heap import Heap
-from ._list import heap_list, heap_list_at
-from ._numpy import heap_jit
-from ._occupancy import Occupancy
+from ._device.lists import HeapList, heap_list, heap_list_at
+from ._host.heap import Heap
+from ._host.heap_jit import heap_jit
+from ._host.ragged import Ragged
 from ._pool.pool import Pool
 from ._pool.stats import PoolStats
-from ._ragged import Ragged
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "EmptyPopError",
     "GpuAllocError",
     "Heap",
     "HeapClosedError",
     "HeapCorruptionError",
     "HeapExhaustedError",
     "HeapLeakWarning",
+    "HeapList",
+    "InvalidAlignmentError",
     "InvalidFreeError",
+    "InvalidIndexError",
+    "InvalidListError",
+    "InvalidRowError",
+    "InvalidStoreError",
     "Leaks",
     "NoDeviceError",
     "Occupancy",
     "Pool",
     "PoolStats",
     "Ragged",
+    "SizeClassUse",
+    "WrongHeapError",
     "heap",
     "heap_address",
     "heap_block_size",

@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ._cpp import exports, header
-from ._heap import Heap, require_gpu_heap
+from ._host.heap import Heap, require_gpu_heap
+from ._linked import exports, header
+from ._linked.kinds import kind_name
 from ._memory.driver import require_compatible_numpy
 from ._memory.limits import OLDEST_CAPABILITY
-from ._strategies import name_of
 
 __all__ = ["argument", "export"]
 
@@ -33,7 +33,7 @@ def export(
     They serve any heap that this version of gpualloc makes with the same `strategy` and
     `debug`, on any GPU that it supports. No GPU is needed to write them.
     """
-    name = name_of(strategy, debug)
+    name = kind_name(strategy, debug)
     require_compatible_numpy()
     Path(folder).mkdir(parents=True, exist_ok=True)
     files = {

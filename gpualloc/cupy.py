@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba.cuda import get_current_device
+from numba import cuda
 
-from ._cpp.linking import link
-from ._errors import HeapExhaustedError
-from ._heap import Heap, require_gpu_heap
-from ._optional import optional
+from ._base.errors import HeapExhaustedError
+from ._base.optional import optional
+from ._host.heap import Heap, require_gpu_heap
+from ._linked.linking import link
 from ._pool.forms import block_bytes
 from ._pool.pool import Pool
 
@@ -30,8 +30,8 @@ def raw_module(h: Heap, source: str, *, lto: bool = True, **options: Any) -> Any
     if not isinstance(source, str):
         raise TypeError(f"source must be the C++ text, not {type(source).__name__}")
     cupy = _import_cupy()
-    major, minor = get_current_device().compute_capability
-    cubin = link(source, h._strategy, (major, minor), lto, **options)
+    major, minor = cuda.get_current_device().compute_capability
+    cubin = link(source, h._kind, (major, minor), lto, **options)
     path = Path(_cubins().name, hashlib.sha256(cubin).hexdigest() + ".cubin")
     path.write_bytes(cubin)
     return cupy.RawModule(path=str(path))
@@ -58,23 +58,23 @@ def allocator(pool: Pool | None = None) -> Callable[[int], Any]:
     if pool is not None and pool.device is None:
         raise ValueError(f"CuPy needs memory that a GPU can reach, and {pool} has none")
     cupy = _import_cupy()
-    source, cuda = pool or Pool(), cupy.cuda
+    source, api = pool or Pool(), cupy.cuda
     place, device = source._place, source.device
 
-    class OutOfMemoryError(HeapExhaustedError, cuda.memory.OutOfMemoryError):  # type: ignore[name-defined,misc]
+    class OutOfMemoryError(HeapExhaustedError, api.memory.OutOfMemoryError):  # type: ignore[name-defined,misc]
         """Programs written for CuPy's own pool catch its error."""
 
         __init__, __reduce__ = MemoryError.__init__, MemoryError.__reduce__
 
     def allocate(nbytes: int) -> Any:
-        if nbytes == 0 or cuda.runtime.getDevice() != device:
+        if nbytes == 0 or api.runtime.getDevice() != device:
             return cupy.get_default_memory_pool().malloc(nbytes)
         place.require_usable()
-        stream = place.number_of(cuda.get_current_stream().ptr)
+        stream = place.number_of(api.get_current_stream().ptr)
         try:
             lease = source._lease(block_bytes(nbytes), stream, nbytes)
         except HeapExhaustedError as error:
             raise OutOfMemoryError(str(error)) from None
-        return cuda.MemoryPointer(cuda.UnownedMemory(lease.block[2], nbytes, lease, device), 0)
+        return api.MemoryPointer(api.UnownedMemory(lease.block[2], nbytes, lease, device), 0)
 
     return allocate

@@ -6,11 +6,11 @@ from typing import Any
 
 from numba import cuda
 
-from ._errors import GpuAllocError
-from ._heap import Heap
-from ._occupancy import Occupancy
-from ._optional import optional
-from ._sizes import parse_size
+from ._base.errors import GpuAllocError
+from ._base.optional import optional
+from ._base.sizes import parse_size
+from ._core.occupancy import Occupancy
+from ._host.heap import Heap
 
 __all__ = ["HeapPlugin", "occupancy", "worker_heap"]
 

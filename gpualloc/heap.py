@@ -1,6 +1,6 @@
 """Making a heap: `heap.init("1GiB")`."""
 
-from ._heap import Heap
+from ._host.heap import Heap
 
 __all__ = ["init"]
 

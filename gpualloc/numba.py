@@ -5,7 +5,7 @@ Set NUMBA_CUDA_MEMORY_MANAGER=gpualloc.numba, or call `install()` before the fir
 
 from numba import cuda
 
-from ._errors import GpuAllocError
+from ._base.errors import GpuAllocError
 from ._pool.numba_manager import PoolManager, has_other_manager
 from ._pool.pool import Pool
 

@@ -9,7 +9,7 @@ import threading
 import warnings
 
 import pytest
-from numba.core import config
+from numba import config
 from threads import why_no_gpu
 
 from gpualloc import HeapLeakWarning, heap

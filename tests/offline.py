@@ -9,12 +9,12 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
 
 from gpualloc import Heap
-from gpualloc._primitives.handle_type import heap_type
+from gpualloc._compiler.handle_type import heap_type
 
 
 def gpu_heap_type(**options):
     with Heap("1MiB", backend="cpu", **options) as h:
-        return heap_type("cuda", h._strategy, len(h._words))
+        return heap_type("cuda", h._kind, len(h._words))
 
 
 @dataclass

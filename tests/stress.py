@@ -21,7 +21,7 @@ import gpualloc as ga
 from benchmarks.allocators import address_of
 from benchmarks.progress import bar
 from benchmarks.requests import mix
-from gpualloc._launch import for_each, to_backend, to_host
+from gpualloc._compiler.launch import for_each, to_backend, to_host
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
 from tests.threads import block_size
 

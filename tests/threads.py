@@ -11,7 +11,7 @@ import pytest
 from numba.core import config
 
 import gpualloc as ga
-from gpualloc._launch import for_each, to_backend, to_host
+from gpualloc._compiler.launch import for_each, to_backend, to_host
 from gpualloc._memory import source_for
 
 ROOT = Path(__file__).parents[1]
@@ -130,7 +130,7 @@ def why_no_gpu():
     try:
         source_for("cuda", None)
     except ga.NoDeviceError as error:
-        return str(error).split(". ")[0]
+        return error.reason
     return None
 
 

@@ -10,8 +10,9 @@ from cuda.bindings import driver
 from numba import cuda
 
 import gpualloc
-from gpualloc._launch import to_backend, to_host, wait
-from gpualloc._memory.driver import checked, free_numbas_garbage
+from gpualloc._compiler.launch import to_backend, to_host, wait
+from gpualloc._compiler.runtime import free_numbas_garbage
+from gpualloc._memory.driver import checked
 from kernels import image_pyramid
 
 from ..workloads import VoidFigureError

@@ -7,7 +7,7 @@ import numpy as np
 from cuda.bindings import driver, runtime
 from numba import cuda
 
-from gpualloc._memory.driver import free_numbas_garbage
+from gpualloc._compiler.runtime import free_numbas_garbage
 
 
 class _Pitched:

@@ -6,10 +6,11 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import heap_view
-from gpualloc._launch import device_function, to_backend, to_host
+from gpualloc._compiler.bulk import shared_copy
+from gpualloc._compiler.launch import device_function, to_backend, to_host
+from gpualloc._compiler.registry import device
 from gpualloc._memory import gpu_scan
-from gpualloc._primitives.blocks import load, shared_copy
-from gpualloc._primitives.registry import device
+from gpualloc._primitives.words import load
 from kernels.common import parallel
 
 from ..allocators import BUILT_IN, address_of, allocator

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpualloc import heap_view
-from gpualloc._launch import to_host
+from gpualloc._compiler.launch import to_host
 from gpualloc._primitives.integers import count_bits
 from gpualloc._primitives.lanes import ballot, lanes_below
 from kernels import neighbours

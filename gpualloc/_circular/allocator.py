@@ -1,11 +1,12 @@
 """malloc and free on the circular heap. Each lane works alone."""
 
-from .._handle import GRANULE, Strategy
+from .._compiler.registry import device
+from .._core.handle import GRANULE
 from .._primitives.atomics import load_relaxed, store_relaxed
+from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right, smaller, wide_product
 from .._primitives.lanes import entropy, lanes_below
-from .._primitives.registry import I32, device
-from . import chunks, marks, search
+from . import marks, search, segments
 from .layout import (
     GRANULE_SHIFT,
     Ring,
@@ -28,7 +29,7 @@ def malloc(h: Ring, nbytes: int, alignment: I32) -> int:
     """Try stretches at random, in a window that widens, and then go round the ring twice.
 
     The window keeps the top of the heap whole for as long as it can. Only the second
-    lap lets a chunk cross the end of a stretch, which makes `capacity` exact.
+    lap lets a segment cross the end of a stretch, which makes `capacity` exact.
     """
     if (nbytes < 0) | (nbytes >= h.places << GRANULE_SHIFT):
         return 0
@@ -78,14 +79,14 @@ def _stir(x: I32) -> I32:
 
 @device
 def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alignment: I32) -> int:
-    """A new live chunk in a stretch, or NOWHERE. It tries again only if another thread got one."""
+    """A new live segment in a stretch, or NOWHERE. It retries only if another thread got one."""
     while True:
         start = search.find(h, arc, end_arc, length, alignment)
         place, arc = search.aligned(start, alignment), arc_of(h, start)
         if (start == NOWHERE) | (not may_cross and place + length > arc_start(h, end_arc)):
             return NOWHERE
         while True:
-            if chunks.try_take(h, start, place, length):
+            if segments.try_take(h, start, place, length):
                 return place
             # The winner often wanted the same length, and then left the room's start just after.
             if marks.read(h, place) != LIVE:
@@ -101,7 +102,7 @@ def free(h: Ring, address: int) -> bool:
     place = _place_of(h, address)
     if place == NOWHERE or marks.try_lock(h, place, LIVE) != LIVE:
         return False
-    chunks.give_back(h, place, place + chunks.length_of(h, place), 1)
+    segments.give_back(h, place, place + segments.length_of(h, place), 1)
     return True
 
 
@@ -110,7 +111,7 @@ def block_size(h: Ring, address: int) -> int:
     place = _place_of(h, address)
     if place == NOWHERE or marks.read(h, place) != LIVE:
         return 0
-    return chunks.length_of(h, place) - 1 << GRANULE_SHIFT
+    return segments.length_of(h, place) - 1 << GRANULE_SHIFT
 
 
 @device
@@ -118,20 +119,20 @@ def resize(h: Ring, address: int, nbytes: int) -> bool:
     if (nbytes < 0) | (nbytes >= h.places << GRANULE_SHIFT):
         return False
     place = _place_of(h, address)
-    end, goal = place + chunks.length_of(h, place), place + length_for(nbytes)
+    end, goal = place + segments.length_of(h, place), place + length_for(nbytes)
     if goal > end:
         if marks.next_live(h, end, goal) < goal:
             return False
-        reached = chunks.gather(h, end, goal)
+        reached = segments.gather(h, end, goal)
         if reached < goal:
-            chunks.let_go(h, end, reached)
+            segments.let_go(h, end, reached)
             return False
-        chunks.keep(h, end, goal, reached)
+        segments.keep(h, end, goal, reached)
         marks.unlock(h, end, 0)
     elif goal < end:
         marks.cut(h, goal)
-        chunks.give_back(h, goal, end, 0)
-    chunks.set_length(h, place, goal - place)
+        segments.give_back(h, goal, end, 0)
+    segments.set_length(h, place, goal - place)
     return True
 
 
@@ -142,6 +143,3 @@ def _place_of(h: Ring, address: int) -> int:
     if inside & (address & (GRANULE - 1) == 0):
         return (address - h.origin >> GRANULE_SHIFT) - 1
     return NOWHERE
-
-
-CIRCULAR = Strategy("circular", Ring, malloc, free, block_size, resize)

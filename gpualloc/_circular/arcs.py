@@ -2,12 +2,13 @@
 
     | version | live | barrier |     and a second word, the cursor
 
-`live` counts the live chunks that start in the arc. A `barrier` other than 0 says that no
+`live` counts the live segments that start in the arc. A `barrier` other than 0 says that no
 room of that length starts there. A search that has scanned the whole arc in vain sets it, by a
 compare-and-swap. A free raises the version, which defeats that, and clears it. A block that takes
-the arc's end sets it too. The cursor is the chunk that was taken last, and is only a hint.
+the arc's end sets it too. The cursor is the segment that was taken last, and is only a hint.
 """
 
+from .._compiler.registry import device
 from .._primitives.atomics import (
     cas_acquire,
     fetch_add_relaxed,
@@ -18,7 +19,7 @@ from .._primitives.atomics import (
     load_relaxed,
     store_relaxed,
 )
-from .._primitives.registry import I32, device
+from .._primitives.instruction import I32
 from .layout import CURSOR_OFFSET, Ring, arc_address, arc_of, into_arc
 
 LIVE_SHIFT, _VERSION_SHIFT = 19, 37
@@ -37,7 +38,7 @@ def bars(note: int, length: int) -> bool:
 
 
 @device
-def has_live_chunks(h: Ring, arc: I32) -> bool:
+def has_live_segments(h: Ring, arc: I32) -> bool:
     return read(h, arc) >> LIVE_SHIFT & LIVE_MASK != 0
 
 
@@ -52,17 +53,17 @@ def close_scan(h: Ring, arc: I32, note: int, longest: int) -> bool:
 
 @device
 def enter(h: Ring, place: int) -> None:
-    """Count a chunk that is about to go live."""
+    """Count a segment that is about to go live."""
     address = arc_address(h, arc_of(h, place))
     fetch_add_relaxed(address, ONE_LIVE)
     store_relaxed(address + CURSOR_OFFSET, place)
 
 
 @device
-def announce(h: Ring, arc: I32, chunks_gone: int) -> None:
+def announce(h: Ring, arc: I32, segments_gone: int) -> None:
     """Say that the arc may have more room. It releases the marks that show where."""
     address = arc_address(h, arc)
-    if fetch_add_release(address, _ONE_VERSION - chunks_gone * ONE_LIVE) & BARRIER_MASK != 0:
+    if fetch_add_release(address, _ONE_VERSION - segments_gone * ONE_LIVE) & BARRIER_MASK != 0:
         fetch_and_relaxed(address, ~BARRIER_MASK)
 
 

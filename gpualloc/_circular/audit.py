@@ -4,34 +4,38 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._errors import HeapCorruptionError, refuse
-from .._handle import GRANULE
+from .._base.errors import HeapCorruptionError, refuse
+from .._core.handle import GRANULE
 from .._memory import Access, Ints
 from . import arcs
 from .layout import ARC_BYTES, Ring
 from .marks import LIVE, LOCKED
-from .survey import Chunks
+from .survey import Segments
 
 
 def verify(h: Ring, memory: Access, read_words: Callable[[Ints], Ints]) -> None:
-    chunks = Chunks(h, memory)
-    places, lengths, is_live = chunks.places, chunks.lengths, chunks.is_live
-    if not places.size or (places[0], chunks.marked[-1], chunks.marks[-1]) != (0, h.places, LIVE):
+    segments = Segments(h, memory)
+    places, lengths, is_live = segments.places, segments.lengths, segments.is_live
+    if not places.size or (places[0], segments.marked[-1], segments.marks[-1]) != (
+        0,
+        h.places,
+        LIVE,
+    ):
         raise HeapCorruptionError("the marks at the two ends of the ring are damaged")
 
     addresses = h.origin + GRANULE * places
     headers, arc = read_words(addresses), places >> h.arc_shift
-    refuse(chunks.marks[:-1] == LOCKED, lambda i: f"the chunk at {addresses[i]:#x} is locked")
+    refuse(segments.marks[:-1] == LOCKED, lambda i: f"the segment at {addresses[i]:#x} is locked")
     refuse(
         headers != lengths,
         lambda i: (
-            f"the chunk at {addresses[i]:#x} has {headers[i]} granules by its header and "
+            f"the segment at {addresses[i]:#x} has {headers[i]} granules by its header and "
             f"{lengths[i]} by the marks; was the block before overrun?"
         ),
     )
     refuse(
         (places + lengths - 1 >> h.arc_shift != arc) & ~is_live,
-        lambda i: f"the chunk at {addresses[i]:#x} is free, but crosses the end of an arc",
+        lambda i: f"the segment at {addresses[i]:#x} is free, but crosses the end of an arc",
     )
 
     count = (h.places >> h.arc_shift) + 1
@@ -39,12 +43,12 @@ def verify(h: Ring, memory: Access, read_words: Callable[[Ints], Ints]) -> None:
     stated = notes >> arcs.LIVE_SHIFT & arcs.LIVE_MASK
     marked = np.bincount(np.append(arc[is_live], count - 1))
     refuse(
-        stated != marked, lambda i: f"arc {i} counts {stated[i]} live chunks, but has {marked[i]}"
+        stated != marked, lambda i: f"arc {i} counts {stated[i]} live segments, but has {marked[i]}"
     )
     strays = (cursors != 0) & (cursors >> h.arc_shift != np.arange(count))
     refuse(strays, lambda i: f"the cursor of arc {i} lies outside it")
 
-    starts, ends, its_arc = places[~is_live], chunks.rooms[1], arc[~is_live]
+    starts, ends, its_arc = places[~is_live], segments.rooms[1], arc[~is_live]
     room = ends[np.searchsorted(ends, starts, "right")] - starts
     barriers = (notes & arcs.BARRIER_MASK)[its_arc]
     hides = (barriers > 0) & (barriers <= room)

@@ -1,30 +1,31 @@
 """Where everything lies in a circular heap. Places and lengths count granules of 16 bytes.
 
-    | marks | arcs | turn | report | chunks ................................ |
+    | marks | arcs | turn | report | segments ................................ |
      2 bits   2 words               ^ origin
      a place  an arc                | header | block ... | header | block ...
 
-The ring is cut into *arcs* of one page. A live chunk may cross them, but a free one never
-does, so a search can start at any arc. A *stretch* is a run of arcs that holds many chunks
+The ring is cut into *arcs* of one page. A live segment may cross them, but a free one never
+does, so a search can start at any arc. A *stretch* is a run of arcs that holds many segments
 of one length. It is where a request starts, and the only unit that it tries to stay inside.
 """
 
 import bisect
 from typing import NamedTuple
 
-from .. import _report
-from .._handle import GRANULE, MAX_ALIGNMENT
+from .._base.sizes import round_up
+from .._compiler.registry import device
+from .._core import report
+from .._core.handle import GRANULE, MAX_ALIGNMENT
+from .._primitives.instruction import I32
 from .._primitives.integers import highest_bit, shift_left, shift_right
-from .._primitives.registry import I32, device
-from .._sizes import round_up
 
 GRANULE_SHIFT = 4
 WORD_SHIFT = 5
 """A word of marks covers 32 places."""
 ARC_BYTES, CURSOR_OFFSET = 16, 8
 _TURN_BYTES = 128
-_CHUNKS_A_STRETCH_SHIFT = 6
-"""Each stretch can lose a chunk's length at its end, so it holds at least 64."""
+_SEGMENTS_A_STRETCH_SHIFT = 6
+"""Each stretch can lose a segment's length at its end, so it holds at least 64."""
 
 
 class Ring(NamedTuple):
@@ -32,7 +33,7 @@ class Ring(NamedTuple):
     marks: int
     arcs: int
     places: int
-    """The place after the last holds a live mark with no chunk, at which every scan stops."""
+    """The place after the last holds a live mark with no segment, at which every scan stops."""
     arc_shift: I32
     arc_count: I32
     first_window_shift: I32
@@ -45,7 +46,7 @@ def lay_out(address: int, places: int, page_shift: int, first_window_shift: int)
     with_stopper = (places >> arc_shift) + 1
     arcs = marks + 8 * (with_stopper << arc_shift - WORD_SHIFT)
     end = arcs + ARC_BYTES * with_stopper
-    origin = round_up(end + _TURN_BYTES + _report.BYTES, MAX_ALIGNMENT)
+    origin = round_up(end + _TURN_BYTES + report.BYTES, MAX_ALIGNMENT)
     count = (places - 1 >> arc_shift) + 1
     return Ring(origin, marks, arcs, places, arc_shift, count, first_window_shift)
 
@@ -64,7 +65,7 @@ def plan(address: int, size: int, page_shift: int, concurrent: bool) -> Ring:
 
 @device
 def header_address(h: Ring, place: int) -> int:
-    """The header's first word is the chunk's length, the header included."""
+    """The header's first word is the segment's length, the header included."""
     return h.origin + (place << GRANULE_SHIFT)
 
 
@@ -80,7 +81,7 @@ def arc_address(h: Ring, arc: I32) -> int:
 
 @device
 def turn_address(h: Ring) -> int:
-    return h.origin - _report.BYTES - _TURN_BYTES
+    return h.origin - report.BYTES - _TURN_BYTES
 
 
 @device
@@ -121,8 +122,8 @@ def length_for(nbytes: int) -> int:
 
 @device
 def stretch_shift(h: Ring, length: int) -> I32:
-    """A stretch for chunks of this length is 2 to this power of arcs, and the last is longer."""
-    arcs_but_one = min((length << _CHUNKS_A_STRETCH_SHIFT) - 1 >> h.arc_shift, (1 << 29) - 1)
+    """A stretch for segments of this length is 2 to this power of arcs, and the last is longer."""
+    arcs_but_one = min((length << _SEGMENTS_A_STRETCH_SHIFT) - 1 >> h.arc_shift, (1 << 29) - 1)
     return highest_bit(2 * arcs_but_one + 1)
 
 

@@ -1,18 +1,19 @@
-"""Two bits a place, outside the chunks, that say where each chunk starts and who may touch it.
+"""Two bits a place, outside the segments, that say where each segment starts and who may touch it.
 
     open  held
-     0     0    no chunk starts here
+     0     0    no segment starts here
      1     0    free
      1     1    locked, by a thread that is about to take it or to free it
      0     1    live
 
-A search reads only marks. A header is read or written only by whoever has locked its chunk or
+A search reads only marks. A header is read or written only by whoever has locked its segment or
 owns its block, so no search can follow a header that has become a user's data.
 """
 
+from .._compiler.registry import device
 from .._primitives.atomics import cas_acquire, fetch_and_release, fetch_or_relaxed, load_acquire
+from .._primitives.instruction import I32
 from .._primitives.integers import lowest_bit, shift_left
-from .._primitives.registry import I32, device
 from . import arcs
 from .layout import WORD_SHIFT, Ring, arc_of, is_arc_start, next_arc_start, word_address
 
@@ -20,7 +21,7 @@ _OPEN, _HELD = 1, 1 << 32
 FREE, LOCKED, LIVE = _OPEN, _OPEN | _HELD, _HELD
 _IN_WORD = (1 << WORD_SHIFT) - 1
 _IN_GLANCE = (8 << WORD_SHIFT) - 1
-"""Every eight words, a scan for a live chunk asks whether its arc has any."""
+"""Every eight words, a scan for a live segment asks whether its arc has any."""
 
 
 @device
@@ -35,7 +36,7 @@ def is_open(h: Ring, place: int) -> bool:
 
 @device
 def try_lock(h: Ring, place: int, expected: int) -> int:
-    """Lock the chunk if its mark is FREE or LIVE, as expected. Returns the mark that was found."""
+    """Lock the segment if its mark is FREE or LIVE, as expected. Returns the mark it found."""
     address, shift = word_address(h, place), place & _IN_WORD
     word = load_acquire(address)
     while word >> shift & LOCKED == expected:
@@ -49,13 +50,13 @@ def try_lock(h: Ring, place: int, expected: int) -> int:
 
 @device
 def cut(h: Ring, place: int) -> None:
-    """Have a locked chunk start here, inside chunks that the caller holds."""
+    """Have a locked segment start here, inside segments that the caller holds."""
     fetch_or_relaxed(word_address(h, place), LOCKED << (place & _IN_WORD))
 
 
 @device
 def unlock(h: Ring, place: int, mark: int) -> None:
-    """Make a locked chunk FREE or LIVE, or with 0 a part of the one before."""
+    """Make a locked segment FREE or LIVE, or with 0 a part of the one before."""
     fetch_and_release(word_address(h, place), ~((LOCKED ^ mark) << (place & _IN_WORD)))
 
 
@@ -67,7 +68,7 @@ def _from(bits: int, place: int) -> I32:
 
 @device
 def next_open(h: Ring, place: int, arc: I32) -> int:
-    """The arc's first free or locked chunk from `place` on, or else a place beyond the arc."""
+    """The arc's first free or locked segment from `place` on, or else a place beyond the arc."""
     while arc_of(h, place) == arc:
         found = _from(load_acquire(word_address(h, place)), place)
         if found != 0:
@@ -78,9 +79,9 @@ def next_open(h: Ring, place: int, arc: I32) -> int:
 
 @device
 def next_live(h: Ring, place: int, stop: int) -> int:
-    """The first live chunk from `place` on, or `stop` or more if none starts before."""
+    """The first live segment from `place` on, or `stop` or more if none starts before."""
     while place < stop:
-        if is_arc_start(h, place & _IN_GLANCE) and not arcs.has_live_chunks(h, arc_of(h, place)):
+        if is_arc_start(h, place & _IN_GLANCE) and not arcs.has_live_segments(h, arc_of(h, place)):
             place = next_arc_start(h, place)
             continue
         word = load_acquire(word_address(h, place))

@@ -1,7 +1,8 @@
 """Looking for room by the marks alone. Nothing is locked, so another may take what is found."""
 
+from .._compiler.registry import device
+from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right
-from .._primitives.registry import I32, device
 from . import arcs, marks
 from .layout import GRANULE_SHIFT, Ring, arc_of, arc_start
 from .marks import LIVE
@@ -25,7 +26,7 @@ def find(h: Ring, arc: I32, end_arc: I32, length: int, alignment: I32) -> int:
         note, following = arcs.read(h, arc), narrow(arc + 1)
         if not arcs.bars(note, length):
             start = arcs.cursor(h, arc) if scans == 0 else 0
-            # Only after a live chunk is the next free one sure to be the start of its room.
+            # Only after a live segment is the next free one sure to be the start of its room.
             is_whole = start <= arc_start(h, arc) or marks.read(h, start) != LIVE
             start, longest = _scan(
                 h, arc, arc_start(h, arc) if is_whole else start, length, alignment

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .._handle import GRANULE
+from .._core.handle import GRANULE
+from .._core.occupancy import SizeClassUse
 from .._memory import Access, Ints
-from .._occupancy import SizeClassUse
 from .layout import WORD_SHIFT, Ring, length_for, stretch_count, stretch_shift, word_address
 from .marks import LIVE, LOCKED
 
@@ -14,7 +14,7 @@ _WORDS_AT_ONCE = 1 << 22
 
 
 def read_marks(h: Ring, memory: Access, first: int, end: int) -> tuple[Ints, Ints]:
-    """The places and the marks of the chunks that start in these words."""
+    """The places and the marks of the segments that start in these words."""
     places, found = [], []
     for start in range(first, end, _WORDS_AT_ONCE):
         nbytes = 8 * min(_WORDS_AT_ONCE, end - start)
@@ -38,8 +38,8 @@ def rows_of(counts: Ints, totals: Ints) -> tuple[SizeClassUse, ...]:
     )
 
 
-class Chunks:
-    """Every chunk, in order. One that is locked counts as free."""
+class Segments:
+    """Every segment, in order. One that is locked counts as free."""
 
     def __init__(self, h: Ring, memory: Access) -> None:
         self.h = h
@@ -58,7 +58,7 @@ class Chunks:
 
     @cached_property
     def rooms(self) -> tuple[Ints, Ints]:
-        """The starts and the ends of what lies between live chunks."""
+        """The starts and the ends of what lies between live segments."""
         places, lengths = self.places[self.is_live], self.lengths[self.is_live]
         starts, ends = np.append(0, places + lengths), np.append(places, self.h.places)
         return starts[ends > starts], ends[ends > starts]

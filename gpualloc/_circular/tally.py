@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from .._handle import GRANULE
+from .._compiler.handle_type import KernelArgument, heap_function
+from .._compiler.registry import device
+from .._core.handle import GRANULE
+from .._core.occupancy import PageMap
 from .._memory import Access
-from .._occupancy import PageMap
 from .._primitives.atomics import fetch_add_relaxed
-from .._primitives.blocks import store
-from .._primitives.handle_type import KernelArgument, heap_function
 from .._primitives.integers import highest_bit
-from .._primitives.registry import device
-from . import chunks, marks
+from .._primitives.words import store
+from . import marks, segments
 from .layout import GRANULE_SHIFT, Ring, arc_start, next_arc_start
 from .survey import rows_of
 
@@ -18,7 +18,7 @@ _COPIES, _POWERS = 256, 64
 """The blocks and their bytes are counted for each power of two, in copies that keep arcs apart."""
 _COUNTS_BYTES = 16 * _COPIES * _POWERS
 _FIELDS = 4
-"""Of the live chunks that start in an arc: their total length, the longest, and the last one's
+"""Of the live segments that start in an arc: their total length, the longest, and the last one's
 place and length."""
 
 
@@ -48,7 +48,7 @@ def _tally(h: Ring, arc: int, table: int) -> None:
     stop = min(next_arc_start(h, arc_start(h, arc)), h.places)
     place = marks.next_live(h, arc_start(h, arc), stop)
     while place < stop:
-        last, length = place, min(max(chunks.length_of(h, place), 2), h.places - place)
+        last, length = place, min(max(segments.length_of(h, place), 2), h.places - place)
         total, longest = total + length, max(longest, length)
         counts = table + 16 * (arc % _COPIES * _POWERS + _power_for(length - 1))
         fetch_add_relaxed(counts, 1)

@@ -1,8 +1,8 @@
 """Where a `Ragged` keeps its rows.
 
-    table   | dropped | a head for each row | a stored length for each row |
+    table   | dropped | a tip for each row | a stored length for each row |
 
-    head    | place (37) | size code (5) | STARVED (1) | count (21) |
+    tip    | place (37) | size code (5) | STARVED (1) | count (21) |
                 |
                 v
     chunk   | previous | start | items ... |       32 << code bytes, the newest first
@@ -13,15 +13,15 @@
                 v
     block   | items ... |                          what `store` was given, if anything
 
-One add to a head returns both the newest chunk and a place in it. The count passes the
-chunk's capacity while the next chunk is awaited. `previous` is a head with no count, and
+One add to a tip returns both the newest chunk and a place in it. The count passes the
+chunk's capacity while the next chunk is awaited. `previous` is a tip with no count, and
 `start` is the number of items before the chunk. Code 0 marks a stored block, which has no
 room, so a table of zeros is a table of empty rows.
 """
 
-from .._handle import GRANULE
-from .._primitives.blocks import load
-from .._primitives.registry import device
+from .._compiler.registry import device
+from .._core.handle import GRANULE
+from .._primitives.words import load
 
 _COUNT_BITS, _CODE_SHIFT, _PLACE_SHIFT = 21, 22, 27
 COUNT_MASK, STARVED = (1 << _COUNT_BITS) - 1, 1 << _COUNT_BITS
@@ -32,44 +32,44 @@ MAX_ITEMSIZE = 1 << 15
 """With this, a size code cannot overflow before a chunk has reached MAX_ITEMS."""
 
 PREVIOUS, START, HEADER_BYTES = 0, 8, 16
-DROPPED, HEADS = 0, 32
+DROPPED, TIPS = 0, 32
 
 
 def table_bytes(rows: int) -> int:
-    return HEADS + 16 * rows
+    return TIPS + 16 * rows
 
 
 @device
-def head_address(table: int, row: int) -> int:
-    return table + HEADS + 8 * row
+def tip_address(table: int, row: int) -> int:
+    return table + TIPS + 8 * row
 
 
 @device
 def stored_length_address(table: int, rows: int, row: int) -> int:
-    return head_address(table, rows + row)
+    return tip_address(table, rows + row)
 
 
 @device
-def make_head(origin: int, address: int, code: int) -> int:
+def make_tip(origin: int, address: int, code: int) -> int:
     place = (address - origin) // GRANULE + 1 if address != 0 else 0
     return place << _PLACE_SHIFT | code << _CODE_SHIFT
 
 
 @device
-def address_in(origin: int, head: int) -> int:
-    place = head >> _PLACE_SHIFT & _PLACE_MASK
+def address_in(origin: int, tip: int) -> int:
+    place = tip >> _PLACE_SHIFT & _PLACE_MASK
     return origin + (place - 1) * GRANULE if place != 0 else 0
 
 
 @device
-def code_in(head: int) -> int:
-    return head >> _CODE_SHIFT & _CODE_MASK
+def code_in(tip: int) -> int:
+    return tip >> _CODE_SHIFT & _CODE_MASK
 
 
 @device
-def link_in(head: int) -> int:
+def link_in(tip: int) -> int:
     """The bits that name a chunk, and stay as they are while it is the newest."""
-    return head & ~(STARVED | COUNT_MASK)
+    return tip & ~(STARVED | COUNT_MASK)
 
 
 @device
@@ -83,18 +83,18 @@ def capacity(code: int, itemsize: int) -> int:
 
 
 @device
-def length(origin: int, table: int, rows: int, itemsize: int, row: int, head: int) -> int:
-    """The items in a row that has this head."""
-    if code_in(head) == 0:
+def length(origin: int, table: int, rows: int, itemsize: int, row: int, tip: int) -> int:
+    """The items in a row that has this tip."""
+    if code_in(tip) == 0:
         return load(stored_length_address(table, rows, row))
-    count = min(head & COUNT_MASK, capacity(code_in(head), itemsize))
-    return load(address_in(origin, head) + START) + count
+    count = min(tip & COUNT_MASK, capacity(code_in(tip), itemsize))
+    return load(address_in(origin, tip) + START) + count
 
 
 @device
 def length_at_rest(row: int, origin: int, table: int, rows: int, itemsize: int) -> int:
     """The items in a row that nobody is appending to."""
-    return length(origin, table, rows, itemsize, row, load(head_address(table, row)))
+    return length(origin, table, rows, itemsize, row, load(tip_address(table, row)))
 
 
 @device

@@ -10,11 +10,13 @@ Address 0 is the list that could not be made. It is empty, and refuses every ite
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .. import _report
-from .._handle import GRANULE, Handle, Strategy
-from .._operations import Operations
-from .._primitives.blocks import load, shared_copy, store
-from .._primitives.registry import device
+from .._compiler.bulk import shared_copy
+from .._compiler.registry import device
+from .._core import report
+from .._core.handle import GRANULE, Handle
+from .._core.operations import Operations
+from .._core.strategy import Strategy
+from .._primitives.words import load, store
 
 _LENGTH, _CAPACITY, _DATA, _DROPPED, _SEAL, _HEADER_BYTES = range(0, 48, 8)
 _FIRST_BYTES = 64
@@ -24,7 +26,7 @@ _copy_granules = shared_copy(GRANULE, lanes=1)
 @device
 def _seal_for(origin: int, address: int, fingerprint: int) -> int:
     """It differs for another place, another dtype and another reset of the heap."""
-    return (load(origin + _report.EPOCH) << 32 | fingerprint) ^ address
+    return (load(origin + report.EPOCH) << 32 | fingerprint) ^ address
 
 
 @device
@@ -37,7 +39,7 @@ def position(origin: int, index: int, length: int) -> int:
     """An index, counted from the end if negative. Out of range it is -1, and is recorded."""
     if -length <= index < length:
         return index + length if index < 0 else index
-    _report.note(origin, _report.MISUSE, _report.BAD_INDEX, index, length)
+    report.note(origin, report.MISUSE, report.BAD_INDEX, index, length)
     return -1
 
 
@@ -58,7 +60,7 @@ class Lists(NamedTuple):
     """Frees a live header, and returns the data, its length and the appends that failed."""
 
 
-def build(strategy: Strategy, operations: Operations) -> Lists:
+def lists_for(strategy: Strategy, operations: Operations) -> Lists:
     try_malloc, block_size, operation = strategy.malloc, strategy.block_size, strategy.specialise
     malloc, free = operations.malloc, operations.free
 
@@ -77,7 +79,7 @@ def build(strategy: Strategy, operations: Operations) -> Lists:
         if block_size(h, address) >= _HEADER_BYTES and load(address + _SEAL) == seal:
             return address
         if address != 0:
-            _report.note(h.origin, _report.MISUSE, _report.BAD_LIST, address, 0)
+            report.note(h.origin, report.MISUSE, report.BAD_LIST, address, 0)
         return 0
 
     @operation
@@ -110,14 +112,14 @@ def build(strategy: Strategy, operations: Operations) -> Lists:
         ):
             store(address + _LENGTH, length + 1)
             return load(address + _DATA) + length * itemsize
-        _report.note_failure(h.origin, max(2 * length, 1) * itemsize)
+        report.note_failure(h.origin, max(2 * length, 1) * itemsize)
         return 0
 
     @operation
     def list_pop(h: Handle, address: int, itemsize: int) -> int:
         last = _length_of(address) - 1
         if last < 0:
-            _report.note(h.origin, _report.MISUSE, _report.EMPTY_POP, address, 0)
+            report.note(h.origin, report.MISUSE, report.EMPTY_POP, address, 0)
             return 0
         store(address + _LENGTH, last)
         return load(address + _DATA) + last * itemsize

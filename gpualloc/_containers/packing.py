@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.bulk import shared_copy
+from .._compiler.registry import device
 from .._memory import Access
-from .._primitives.blocks import load, shared_copy
-from .._primitives.registry import device
+from .._primitives.words import load
 from . import chunks
 
 _TILE_BYTES = 4096
@@ -65,7 +66,7 @@ def _copier(unit: int, lanes: int) -> Callable[..., None]:
         task, lane = thread // lanes, thread % lanes
         # Tiles come first, since they search.
         row = _row_around(offsets, rows, task << tile_shift) if task < tiles else task - tiles
-        link, row_start = load(chunks.head_address(table, row)), load(offsets + 8 * row)
+        link, row_start = load(chunks.tip_address(table, row)), load(offsets + 8 * row)
         first = task << tile_shift if task < tiles else row_start
         edge = task + 1 if task < tiles else (first - 1 >> tile_shift) + 1
         low = first - row_start

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .. import _report
-from .._handle import Handle, Strategy
-from .._operations import Operations
+from .._compiler.registry import device
+from .._core import report
+from .._core.handle import Handle
+from .._core.operations import Operations
+from .._core.strategy import Strategy
 from .._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
-from .._primitives.blocks import load, store
-from .._primitives.registry import device
+from .._primitives.words import load, store
 from . import appending, chunks
 from .lists import Lists, position
 
@@ -18,7 +19,7 @@ def _is_row(origin: int, rows: int, row: int) -> bool:
     """Whether the row exists. If not, that is recorded."""
     if 0 <= row < rows:
         return True
-    _report.note(origin, _report.MISUSE, _report.BAD_ROW, row, rows)
+    report.note(origin, report.MISUSE, report.BAD_ROW, row, rows)
     return False
 
 
@@ -33,9 +34,9 @@ class Rows(NamedTuple):
     clear: Callable[[Handle, int, int, int, int], None]
 
 
-def build(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
+def rows_for(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
     block_size, operation = strategy.block_size, strategy.specialise
-    take_place, free, dissolve = appending.build(strategy), operations.free, lists.dissolve
+    take_place, free, dissolve = appending.place_taker(strategy), operations.free, lists.dissolve
 
     @operation
     def row_count(h: Handle, table: int, rows: int, itemsize: int) -> int:
@@ -48,7 +49,7 @@ def build(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
         address = take_place(h, table, rows, itemsize, row)
         if address == 0:
             fetch_add_relaxed(table + chunks.DROPPED, 1)
-            _report.note_failure(h.origin, itemsize)
+            report.note_failure(h.origin, itemsize)
         return address
 
     @operation
@@ -64,7 +65,7 @@ def build(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
         k = position(h.origin, index, chunks.length_at_rest(row, h.origin, table, rows, itemsize))
         if k < 0:
             return 0
-        items, start, link = chunks.piece(h.origin, load(chunks.head_address(table, row)))
+        items, start, link = chunks.piece(h.origin, load(chunks.tip_address(table, row)))
         while k < start:
             items, start, link = chunks.piece(h.origin, link)
         return items + (k - start) * itemsize
@@ -72,9 +73,9 @@ def build(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
     @operation
     def replace_row(h: Handle, table: int, rows: int, row: int, block: int, length: int) -> None:
         store(chunks.stored_length_address(table, rows, row), length)
-        head = chunks.make_head(h.origin, block, 0)
-        link = chunks.link_in(exchange_acq_rel(chunks.head_address(table, row), head))
-        while (link != 0) & (link != head):  # a row can be given the block that it already has
+        tip = chunks.make_tip(h.origin, block, 0)
+        link = chunks.link_in(exchange_acq_rel(chunks.tip_address(table, row), tip))
+        while (link != 0) & (link != tip):  # a row can be given the block that it already has
             old, link = chunks.address_in(h.origin, link), chunks.piece(h.origin, link)[2]
             free(h, old)
 
@@ -94,7 +95,7 @@ def build(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
         dropped = 1 if address == 0 else 0  # it could not be made, and how long it was is unknown
         if address != 0:
             if block_size(h, address) < max(length * itemsize, 1):
-                _report.note(h.origin, _report.MISUSE, _report.BAD_STORE, address, 0)
+                report.note(h.origin, report.MISUSE, report.BAD_STORE, address, 0)
                 return False
             if is_list:
                 address, length, dropped = dissolve(h, address)

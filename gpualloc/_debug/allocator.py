@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._handle import MAX_ALIGNMENT, Handle, Strategy
+from .._core.handle import MAX_ALIGNMENT, Handle
+from .._core.strategy import Strategy
 from .._primitives.atomics import load_relaxed
+from .._primitives.instruction import I32
 from .._primitives.lanes import fence_acq_rel, pause
-from .._primitives.registry import I32
 from . import frames, quarantine
 from .frames import LIVE, MIN_BACK, MIN_FRONT
 

@@ -7,11 +7,11 @@ The shape is the size asked for and `front`. The seal is the frame's state, mixe
 its address and its shape, so that an overwritten header is never believed.
 """
 
-from .. import _report
+from .._compiler.bulk import fill, holds_only
+from .._compiler.registry import device
+from .._core import report
 from .._primitives.atomics import cas_acq_rel, load_acquire, store_relaxed, store_release
-from .._primitives.blocks import fill, holds_only
 from .._primitives.lanes import thread_number
-from .._primitives.registry import device
 
 MIN_FRONT, MIN_BACK = 64, 16
 SEAL, SHAPE, THREAD, _HEADER_BYTES = 0, 8, 16, 24
@@ -80,17 +80,17 @@ def inspect(origin: int, frame: int, frame_bytes: int) -> bool:
     state, shape = read(frame)
     if state != LIVE and state != FREED:
         if state != RUINED:
-            _report.note(origin, _report.CORRUPTION, _report.HEADER, frame + MIN_FRONT, 0)
+            report.note(origin, report.CORRUPTION, report.HEADER, frame + MIN_FRONT, 0)
             store_release(frame + SEAL, RUINED ^ shape ^ frame)
         return False
     block, asked = frame + front_in(shape), asked_in(shape)
     start, end = frame + _HEADER_BYTES, block + usable(asked)
     if _mend(start, block - start, _GUARD_BYTE):
-        _report.note(origin, _report.CORRUPTION, _report.UNDERRUN, block, asked)
+        report.note(origin, report.CORRUPTION, report.UNDERRUN, block, asked)
     if state == FREED and _mend(block, end - block, _FREED_BYTE):
-        _report.note(origin, _report.CORRUPTION, _report.WRITE_AFTER_FREE, block, asked)
+        report.note(origin, report.CORRUPTION, report.WRITE_AFTER_FREE, block, asked)
     if _mend(end, frame + frame_bytes - end, _GUARD_BYTE):
-        _report.note(origin, _report.CORRUPTION, _report.OVERRUN, block, asked)
+        report.note(origin, report.CORRUPTION, report.OVERRUN, block, asked)
     return True
 
 

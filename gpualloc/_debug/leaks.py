@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._sizes import format_size
+from .._base.sizes import format_size
 
 HOST = -1
 _ROWS_PRINTED = 10

@@ -5,9 +5,9 @@
 A frame leaves when the ring comes round to it, or when a request needs the memory.
 """
 
-from .. import _report
+from .._compiler.registry import device
+from .._core import report
 from .._primitives.atomics import exchange_acq_rel, fetch_add_relaxed, load_relaxed
-from .._primitives.registry import device
 
 MASK, _ADDED, _SWEPT, _DISCHARGED, ENTRIES = 0, 8, 16, 24, 128
 _HEAP_BYTES_PER_ENTRY = 512
@@ -20,7 +20,7 @@ def entries_for(heap_bytes: int) -> int:
 
 @device
 def find(origin: int) -> int:
-    return load_relaxed(origin + _report.QUARANTINE)
+    return load_relaxed(origin + report.QUARANTINE)
 
 
 @device

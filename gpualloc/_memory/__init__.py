@@ -5,11 +5,14 @@ from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numba.core import config
+from numba import config
 from numpy.typing import NDArray
 
-from .._primitives.handle_type import KernelArgument
-from .._sizes import integer
+from .._base.sizes import integer
+from .._compiler.handle_type import KernelArgument
+
+DEFAULT_STREAM = 0
+"""The number of the stream that every thread uses unless it names another."""
 
 Work = Callable[[Any, int], int]
 """A device function of a handle and a value."""
@@ -36,7 +39,9 @@ class Access(Protocol):
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         """Write one 64-bit word, which is not negative, at each of `count` addresses."""
 
-    def call(self, function: Work, heap: KernelArgument, value: int) -> int: ...
+    def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
+        """Run a device function once. It needs no memory but the word at `spare`."""
+
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         """As `call` for each value, in any order or at once."""
 
@@ -99,6 +104,6 @@ def source_for(backend: str, device: int | None) -> Source:
         return Card(device)
     if device is not None and (backend == "cpu" or device != 0):
         raise ValueError(f"device={device} has no meaning with backend={backend!r}")
-    from .host import Host
+    from .host import HostSource
 
-    return Host(compiled=backend == "cpu")
+    return HostSource(compiled=backend == "cpu")

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 from numba import cuda
+from packaging.version import Version
 
-from .._errors import GpuAllocError, NoDeviceError
+from .._base.errors import GpuAllocError, NoDeviceError
+from .._compiler.runtime import has_nvvm
 
-_WITHOUT_A_GPU = (
-    "Without a GPU, use heap.init(size, backend='cpu') and Pool(memory='host') with "
-    "@numba.njit functions, "
-    "or set NUMBA_ENABLE_CUDASIM=1 to run @cuda.jit kernels in Numba's simulator."
-)
+OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -25,46 +23,42 @@ def checked(result: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def no_device(reason: str) -> NoDeviceError:
-    return NoDeviceError(f"{reason}. {_WITHOUT_A_GPU}")
-
-
 def count_devices() -> int:
     """The number of GPUs, which is not 0."""
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
-        raise no_device("No NVIDIA driver was found") from None
+        raise NoDeviceError("No NVIDIA driver was found") from None
     if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
-        raise no_device("The NVIDIA driver sees no GPU (is CUDA_VISIBLE_DEVICES hiding it?)")
+        raise NoDeviceError("The NVIDIA driver sees no GPU (is CUDA_VISIBLE_DEVICES hiding it?)")
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise no_device(f"The NVIDIA driver did not start ({status.name})")
+        raise NoDeviceError(f"The NVIDIA driver did not start ({status.name})")
     return int(checked(driver.cuDeviceGetCount()))
 
 
 def require_compatible_numpy() -> None:
-    if not hasattr(np, "row_stack") and _numba_cuda_version() <= (0, 30, 4):
+    version = Version(metadata.version("numba-cuda"))
+    if not hasattr(np, "row_stack") and version.release <= (0, 30, 4):
         raise GpuAllocError(
-            f"numba-cuda {metadata.version('numba-cuda')} cannot compile kernels with NumPy "
+            f"numba-cuda {version} cannot compile kernels with NumPy "
             f"{np.__version__}, which has no np.row_stack. Run: pip install 'numpy<2.5'"
         )
 
 
-def _numba_cuda_version() -> tuple[int, ...]:
-    parts = metadata.version("numba-cuda").split(".")[:3]
-    return tuple(int(part) for part in parts if part.isdigit())
-
-
 @functools.cache
 def require_compiler() -> None:
-    from numba.cuda.cudadrv import nvvm
-
-    if not nvvm.is_available():
+    if not has_nvvm():
         major = checked(driver.cuDriverGetVersion()) // 1000
-        raise no_device(
+        raise NoDeviceError(
             "There is a GPU, but not the NVVM library that compiles for it. "
             f"Run: pip install 'numba-cuda[cu{min(major, 13)}]'"
         )
+
+
+def free_and_total_bytes() -> tuple[int, int]:
+    """The current GPU's memory."""
+    free, total = checked(driver.cuMemGetInfo())
+    return int(free), int(total)
 
 
 def device_memory_properties(device: int) -> Any:
@@ -82,14 +76,6 @@ def mapping_granule(device: int) -> int:
     return int(checked(driver.cuMemGetAllocationGranularity(properties, smallest)))
 
 
-def free_numbas_garbage() -> None:
-    """Numba frees lazily, and has one queue for arrays and one for all else."""
-    context = cuda.current_context()
-    for holder in (context, context.memory_manager):
-        if hasattr(holder, "deallocations"):
-            holder.deallocations.clear()
-
-
 def stream_handle(stream: Any) -> int:
     """The driver's handle of a stream from Numba, CuPy, PyTorch or cuda.core."""
     if hasattr(stream, "__cuda_stream__"):
@@ -98,3 +84,8 @@ def stream_handle(stream: Any) -> int:
     if isinstance(handle, bool) or not isinstance(handle, int | driver.CUstream):
         raise TypeError(f"stream must be a CUDA stream, not {type(stream).__name__}")
     return int(handle)
+
+
+def numba_pointer(context: Any, address: int, nbytes: int, **lifetime: Any) -> Any:
+    """Device memory as Numba's arrays hold it. `lifetime` is an `owner` or a `finalizer`."""
+    return cuda.MemoryPointer(context, driver.CUdeviceptr(address), nbytes, **lifetime)

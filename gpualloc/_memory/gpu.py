@@ -10,13 +10,14 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
-from .._errors import HeapClosedError, HeapExhaustedError
-from .._sizes import format_size
+from .._base.errors import HeapClosedError, HeapExhaustedError, NoDeviceError
+from .._base.sizes import format_size
+from .._compiler.runtime import free_numbas_garbage
 from .driver import (
+    OUT_OF_MEMORY,
     checked,
     count_devices,
-    free_numbas_garbage,
-    no_device,
+    free_and_total_bytes,
     require_compatible_numpy,
     require_compiler,
     stream_handle,
@@ -39,7 +40,9 @@ class Card:
         capability = tuple(cuda.gpus[self.device].compute_capability)
         if capability < OLDEST_CAPABILITY:
             found = ".".join(map(str, capability))
-            raise no_device(f"GPU {self.device} has compute capability {found}, and 7.5 is needed")
+            raise NoDeviceError(
+                f"GPU {self.device} has compute capability {found}, and 7.5 is needed"
+            )
 
     def share_of_free(self, share: Fraction) -> int:
         with cuda.gpus[self.device]:
@@ -48,12 +51,12 @@ class Card:
     def reserve(self, nbytes: int) -> "DeviceMemory":
         with cuda.gpus[self.device]:
             result = driver.cuMemAlloc(min(nbytes, 1 << 62))
-            if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            if result[0] == OUT_OF_MEMORY:
                 free_numbas_garbage()
                 result = driver.cuMemAlloc(min(nbytes, 1 << 62))
             if result[0] != driver.CUresult.CUDA_SUCCESS:
-                free, total = checked(driver.cuMemGetInfo())
-                if nbytes > free or result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                free, total = free_and_total_bytes()
+                if nbytes > free or result[0] == OUT_OF_MEMORY:
                     raise HeapExhaustedError(
                         f"cannot reserve a heap of {format_size(nbytes)}: GPU {self.device} "
                         f"has {format_size(free)} free, of {format_size(total)}"

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 from numba import cuda
-from numba.cuda.cudadrv.driver import CudaAPIError
 from numpy.typing import NDArray
 
-from .._errors import HeapExhaustedError
-from .._launch import for_each
-from .._primitives.blocks import load, store
-from .._primitives.handle_type import KernelArgument, taking_a_heap
-from .._report import MAILBOX
-from .._sizes import format_size, round_up
+from .._base.errors import HeapExhaustedError
+from .._base.sizes import format_size, round_up
+from .._compiler.handle_type import KernelArgument, taking_a_heap
+from .._compiler.launch import for_each
+from .._compiler.runtime import CudaAPIError
+from .._primitives.words import load, store
 from . import Csr, Ints, Work, gpu_scan
-from .driver import checked
+from .driver import OUT_OF_MEMORY, checked, free_and_total_bytes
 from .gpu_view import DeviceView
 
 _VALUES_AT_ONCE, _ALIGNMENT = 1 << 20, 512
@@ -50,9 +49,8 @@ class StreamAccess:
         for start, half in ((address, word & 0xFFFF_FFFF), (address + 4, word >> 32)):
             self._finish(driver.cuMemsetD2D32Async(start, stride, half, 1, count, self._stream))
 
-    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
-        mailbox = heap._handle.origin + MAILBOX  # the card may have no other memory to spare
-        return int(self._map_at(mailbox, function, heap, np.array([value]))[0])
+    def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
+        return int(self._map_at(spare, function, heap, np.array([value]))[0])
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         results = np.empty_like(values)
@@ -80,9 +78,9 @@ class StreamAccess:
         try:
             memory = cuda.current_context().memalloc(nbytes)
         except CudaAPIError as error:
-            if error.code != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            if error.code != OUT_OF_MEMORY:
                 raise
-            free = format_size(checked(driver.cuMemGetInfo())[0])
+            free = format_size(free_and_total_bytes()[0])
             raise HeapExhaustedError(
                 f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
             ) from None

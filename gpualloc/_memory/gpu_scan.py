@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import cuda, types
 
-from .._primitives.blocks import load, store
+from .._primitives.words import load, store
 
 BLOCKS, THREADS = 1024, 256
 _WARPS, _ALL_LANES = THREADS // 32, -1

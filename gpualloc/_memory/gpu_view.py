@@ -7,10 +7,9 @@ import numpy as np
 from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 from numba import cuda
-from numba.cuda.cudadrv.devicearray import DeviceNDArray
-from numba.cuda.cudadrv.driver import MemoryPointer
 
-from .driver import checked
+from .._compiler.runtime import DeviceNDArray
+from .driver import checked, numba_pointer
 
 _DLPACK_CUDA = 2
 _NO_SYNCHRONISATION = -1
@@ -24,12 +23,8 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
         cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object
     ) -> "DeviceView":
         strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        pointer = MemoryPointer(
-            cuda.current_context(),
-            driver.CUdeviceptr(address),
-            size=dtype.itemsize * math.prod(shape),
-            owner=owner,
-        )
+        nbytes = dtype.itemsize * math.prod(shape)
+        pointer = numba_pointer(cuda.current_context(), address, nbytes, owner=owner)
         return cls(shape, tuple(strides), dtype, gpu_data=pointer)
 
     def __dlpack_device__(self) -> tuple[int, int]:

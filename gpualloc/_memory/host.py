@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -12,21 +11,21 @@ from typing import Any
 
 import numba
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
-from .._errors import HeapExhaustedError
-from .._launch import for_each
-from .._primitives.arrays import host_array
-from .._primitives.handle_type import KernelArgument, taking_a_heap
-from .._sizes import format_size
+from .._base.errors import HeapExhaustedError
+from .._base.sizes import format_size
+from .._compiler.arrays import host_array
+from .._compiler.handle_type import KernelArgument, taking_a_heap
+from .._compiler.launch import for_each
 from . import Csr, Ints, Work
 
 
 def free_host_bytes() -> int:
     """The memory that this process could take now, within its container's limit."""
-    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, IndexError, ValueError):
-        free = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    free = int(psutil.virtual_memory().available)
+    # psutil knows nothing of containers. Outside one these files are missing, or say "max".
     with contextlib.suppress(OSError, IndexError, ValueError):
         group = Path("/sys/fs/cgroup")
         held = int((group / "memory.stat").read_text().split("anon ")[1].split()[0])
@@ -34,7 +33,7 @@ def free_host_bytes() -> int:
     return free
 
 
-class Host:
+class HostSource:
     device: int | None = None
 
     def __init__(self, compiled: bool) -> None:
@@ -86,7 +85,7 @@ class HostMemory:
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         host_array(address, (count,), np.dtype(np.int64), stride)[:] = word
 
-    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
+    def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
         return int(self.map(function, heap, np.array([value]))[0])
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:

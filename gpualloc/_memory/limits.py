@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from cuda.bindings import driver
 
-from .driver import checked
+from .driver import free_and_total_bytes
 
 OLDEST_CAPABILITY = (7, 5)
 _LEFT_FOR_KERNELS = 128 << 20
@@ -19,7 +19,7 @@ def share_of_free(share: Fraction) -> int:
 
     compute-sanitizer takes memory beside each allocation, so the size is tried.
     """
-    free = int(checked(driver.cuMemGetInfo())[0])
+    free = free_and_total_bytes()[0]
     left = _LEFT_FOR_A_TOOL if _TOOL_VARIABLE in os.environ else _LEFT_FOR_KERNELS
     nbytes, step = min(int(share * free), free - left), free // 1024 + 1
     while nbytes > free // 2 and not _leaves_free(nbytes, left * 3 // 4):
@@ -31,6 +31,6 @@ def _leaves_free(nbytes: int, left: int) -> bool:
     status, address = driver.cuMemAlloc(nbytes)
     if status != driver.CUresult.CUDA_SUCCESS:
         return False
-    free = int(checked(driver.cuMemGetInfo())[0])
+    free = free_and_total_bytes()[0]
     driver.cuMemFree(address)
     return free >= left

@@ -16,7 +16,7 @@ from typing import Protocol
 from .free_list import FreeList
 from .reserves import Pieces, Reserve
 
-DEFAULT_STREAM, ANY_STREAM = 0, -1
+ANY_STREAM = -1
 Block = tuple[int, int, int]
 """Its size, its stream's number and its address."""
 

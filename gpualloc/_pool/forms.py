@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._primitives.dtypes import array_form
-from .._sizes import round_up
+from .._base.sizes import round_up
+from .._compiler.dtypes import array_form
 
 ALIGNMENT = 512
 """Of every block and every pitch. Textures need it."""

@@ -5,18 +5,16 @@ import ctypes
 from fractions import Fraction
 from typing import Any
 
-from cuda.bindings import driver
-
-from .._errors import GpuAllocError
-from .._memory.driver import checked
+from .._base.errors import GpuAllocError
+from .._compiler.arrays import host_array
+from .._memory import DEFAULT_STREAM
+from .._memory.gpu_backings import Device, DeviceRange, Managed, Pinned
+from .._memory.gpu_streams import Gpu, GpuWork
 from .._memory.host import free_host_bytes
 from .._memory.limits import share_of_free
-from .._primitives.arrays import host_array
-from .arena import ANY_STREAM, DEFAULT_STREAM
+from .arena import ANY_STREAM
 from .forms import Form
 from .gpu_arrays import MappedArray, PoolArray
-from .gpu_backings import Device, DeviceRange, Managed, Pinned
-from .gpu_context import Gpu, GpuWork
 from .lease import Lease
 from .reserves import Pieces, Reserve, Span
 
@@ -52,8 +50,7 @@ class GpuPlace:
         return array
 
     def zero(self, address: int, nbytes: int, stream: Any) -> None:
-        with self.gpu.current():
-            checked(driver.cuMemsetD8Async(address, 0, nbytes, self.gpu.handle_of(stream)))
+        self.gpu.zero(address, nbytes, stream)
 
 
 class MappedPlace(GpuPlace):

@@ -1,16 +1,14 @@
 """The arrays that a pool hands out on a GPU."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
 from numba import cuda
-from numba.cuda.cudadrv import dummyarray
-from numba.cuda.cudadrv.driver import MemoryPointer, Stream
 
-from .._memory.driver import checked, stream_handle
+from .._compiler.runtime import Stream, dummyarray, is_cuda_ndarray
+from .._memory.driver import numba_pointer, stream_handle
+from .._memory.gpu_pitched import copy_rows, has_gaps, pitch_of
 from .._memory.gpu_view import DeviceView
 from .forms import require_alike
 from .lease import Lease, lease_of
@@ -33,8 +31,8 @@ class PoolArray(DeviceView):
             address = lease.live_block()[2]
             lease.place.require_usable()
             if self._pointer is None:
-                start, context = driver.CUdeviceptr(address), lease.place.gpu.context
-                self._pointer = MemoryPointer(context, start, self.alloc_size, owner=lease)
+                context = lease.place.gpu.context
+                self._pointer = numba_pointer(context, address, self.alloc_size, owner=lease)
         return self._pointer
 
     @gpu_data.setter
@@ -66,14 +64,14 @@ class PoolArray(DeviceView):
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
         """As Numba's. A pitched array arrives without its padding."""
-        if not _has_gaps(self) and not (isinstance(ary, np.ndarray) and _has_gaps(ary)):
+        if not has_gaps(self) and not (isinstance(ary, np.ndarray) and has_gaps(ary)):
             return super().copy_to_host(ary, stream)
         if ary is None:
             ary = np.empty(self.shape, self.dtype)
         elif not isinstance(ary, np.ndarray) or not ary.flags.writeable:
             raise TypeError("ary must be a NumPy array that can be written")
         require_alike(self, ary)
-        if _pitch(ary) and _pitch(self):
+        if pitch_of(ary) and pitch_of(self):
             self._copy_rows(ary, self, stream)
         else:
             staged = np.empty(self.shape, self.dtype)
@@ -83,58 +81,25 @@ class PoolArray(DeviceView):
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
         """As Numba's. Either array may be pitched."""
-        if not _has_gaps(self) and not (_has_gaps(ary) and ary.ndim > 1):
+        if not has_gaps(self) and not (has_gaps(ary) and ary.ndim > 1):
             super().copy_to_device(ary, stream)
             return
         if not isinstance(ary, np.ndarray):
             ary = cuda.as_cuda_array(ary) if _is_foreign(ary) else ary
-        elif not _pitch(ary):
+        elif not pitch_of(ary):
             ary = np.array(ary, order="C")
         require_alike(self, ary)
         self._copy_rows(self, ary, stream)
 
     def _copy_rows(self, target: Any, source: Any, stream: Any, wait: bool = False) -> None:
         """It waits unless there is a stream, as Numba's copies do."""
-        copy, stream = driver.CUDA_MEMCPY2D(), stream or self.stream
-        copy.Height, copy.WidthInBytes = self.shape[0], _row_bytes(self)
-        for side, array in (("dst", target), ("src", source)):
-            if not _pitch(array):
-                raise ValueError(f"cannot copy an array with strides {array.strides} by rows")
-            setattr(copy, side + "Pitch", _pitch(array))
-            if isinstance(array, np.ndarray):
-                setattr(copy, side + "MemoryType", driver.CUmemorytype.CU_MEMORYTYPE_HOST)
-                setattr(copy, side + "Host", array.ctypes.data)
-            else:
-                setattr(copy, side + "MemoryType", driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED)
-                setattr(copy, side + "Device", array.device_ctypes_pointer.value)
+        stream = stream or self.stream
         with cuda.gpus[self.gpu_data.context.device.id]:
-            checked(driver.cuMemcpy2DAsync(copy, stream_handle(stream)))
-            if wait or not stream:
-                checked(driver.cuStreamSynchronize(stream_handle(stream)))
+            copy_rows(target, source, stream, wait or not stream)
 
 
 def _is_foreign(array: Any) -> bool:
-    return not cuda.devicearray.is_cuda_ndarray(array)
-
-
-def _row_bytes(array: Any) -> int:
-    return int(array.dtype.itemsize * math.prod(array.shape[1:]))
-
-
-def _pitch(array: Any) -> int:
-    """The stride of the first axis, or 0 unless the rows are contiguous and in order."""
-    step = array.dtype.itemsize
-    for extent, stride in zip(array.shape[:0:-1], array.strides[:0:-1], strict=True):
-        if extent > 1 and stride != step:
-            return 0
-        step *= extent
-    if not array.shape or array.shape[0] == 1:
-        return int(step)
-    return int(array.strides[0]) if array.strides[0] >= step else 0
-
-
-def _has_gaps(array: Any) -> bool:
-    return hasattr(array, "strides") and array.size > 0 and _pitch(array) > _row_bytes(array)
+    return not is_cuda_ndarray(array)
 
 
 class MappedArray(np.ndarray[Any, Any]):

@@ -2,14 +2,15 @@
 
 import ctypes
 import mmap
-import os
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+import psutil
+
+from .._compiler.arrays import host_array
+from .._memory import DEFAULT_STREAM
 from .._memory.host import HostMemory, free_host_bytes
-from .._primitives.arrays import host_array
-from .arena import DEFAULT_STREAM
 from .forms import Form
 from .lease import Lease
 from .reserves import Pieces, Reserve, Span
@@ -92,7 +93,7 @@ class _Range(_OnHost):
     """The system gives a page memory when it is first written."""
 
     def __init__(self) -> None:
-        size = 2 * os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        size = 2 * psutil.virtual_memory().total
         self._mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
         self.addresses = range(start, start + size)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from .._errors import HeapClosedError, HeapExhaustedError
-from .._heap import Heap
-from .._sizes import round_up
+from .._base.errors import HeapClosedError, HeapExhaustedError
+from .._base.sizes import round_up
+from .._host.heap import Heap, Tenancy
 from .forms import ALIGNMENT
 
 
@@ -13,18 +13,17 @@ class HeapBacking:
 
     def __init__(self, heap: Heap) -> None:
         self.granule = heap.page_size
-        self._heap, self._epoch = heap, heap._epoch
-        self._mapped = heap._open_memory()  # as a view does, an array keeps it mapped
+        self._heap, self._tenancy = heap, Tenancy(heap)
+        self._mapped = self._tenancy.keep_mapped()  # as a view does, an array keeps it mapped
         self._blocks: dict[int, int] = {}
 
     def and_its_own(self, require_context: Callable[[], None]) -> Callable[[], None]:
         """That check, and then that the heap still holds the pool's blocks."""
-        heap, epoch = self._heap, self._epoch
+        ended_by = self._tenancy.ended_by
 
         def require_usable() -> None:
             require_context()
-            if heap._memory is None or heap._epoch != epoch:
-                cause = "closed" if heap.closed else "reset"
+            if cause := ended_by():
                 raise HeapClosedError(f"the pool's memory went when its heap was {cause}")
 
         return require_usable
@@ -47,8 +46,8 @@ class HeapBacking:
 
     def settle(self) -> None:
         """Free now what has been released, so that kernels can have it."""
-        with self._heap._access(None):
+        with self._tenancy.access(None):
             pass
 
     def release(self, address: int, nbytes: int) -> None:
-        self._heap._free_later(self._blocks.pop(address), self._epoch)
+        self._tenancy.free_later(self._blocks.pop(address))

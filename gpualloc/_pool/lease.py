@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._errors import InvalidFreeError
+from .._base.errors import InvalidFreeError
 from .arena import ANY_STREAM, Arena, Block
 
 _FREED = "this array has been freed by pool.free()"

@@ -4,25 +4,21 @@ import threading
 import weakref
 from typing import Any
 
-from cuda.bindings import driver
-from numba.cuda.cudadrv import driver as numba_driver
+from numba import cuda
 
-from .._errors import HeapExhaustedError
-from .._memory.driver import checked
+from .._base.errors import HeapExhaustedError
+from .._compiler.runtime import MANAGER_BASES, CudaAPIError, existing_contexts
+from .._memory.driver import OUT_OF_MEMORY, free_and_total_bytes, numba_pointer
 from .arena import ANY_STREAM
 from .forms import block_bytes
 from .pool import Pool
-
-_BASES: tuple[type, ...] = ()  # the simulator has no managers
-if hasattr(numba_driver, "HostOnlyCUDAMemoryManager"):
-    _BASES = numba_driver.GetIpcHandleMixin, numba_driver.HostOnlyCUDAMemoryManager
 
 
 class _SharablePool(Pool):
     _joins_pieces = False  # CUDA IPC cannot share memory that is mapped piece by piece
 
 
-class _OutOfMemoryError(HeapExhaustedError, numba_driver.CudaAPIError):  # type: ignore[misc]
+class _OutOfMemoryError(HeapExhaustedError, CudaAPIError):  # type: ignore[misc]
     """Programs written for Numba's own manager catch its error."""
 
     def __init__(self, code: Any, message: str) -> None:
@@ -30,7 +26,7 @@ class _OutOfMemoryError(HeapExhaustedError, numba_driver.CudaAPIError):  # type:
         self.code, self.msg = code, message
 
 
-class PoolManager(*_BASES):  # type: ignore[misc]
+class PoolManager(*MANAGER_BASES):  # type: ignore[misc]
     interface_version = 1
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -47,25 +43,22 @@ class PoolManager(*_BASES):  # type: ignore[misc]
 
     def initialize(self) -> None:
         if not self.deallocations.memory_capacity:  # it bounds the lazy frees of other memory
-            self.deallocations.memory_capacity = checked(driver.cuMemGetInfo())[1]
+            self.deallocations.memory_capacity = free_and_total_bytes()[1]
 
     def memalloc(self, size: int) -> Any:
         # Numba names no stream, and its programs count on a free that waits for them all.
         try:
             lease = self.pool._lease(block_bytes(int(size)), ANY_STREAM, size)
         except HeapExhaustedError as error:
-            raise _OutOfMemoryError(driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, str(error)) from None
-        address = driver.CUdeviceptr(lease.block[2])
-        return numba_driver.MemoryPointer(
-            weakref.proxy(self.context), address, size, finalizer=lease.end
-        )
+            raise _OutOfMemoryError(OUT_OF_MEMORY, str(error)) from None
+        return numba_pointer(weakref.proxy(self.context), lease.block[2], size, finalizer=lease.end)
 
     def get_memory_info(self) -> Any:
         """What the pool holds free counts as free."""
-        free, total = checked(driver.cuMemGetInfo())
+        free, total = free_and_total_bytes()
         if self._pool and not self._pool.closed:
             free += self._pool.stats().free_bytes
-        return numba_driver.MemoryInfo(free=free, total=total)
+        return cuda.MemoryInfo(free=free, total=total)
 
     def reset(self) -> None:
         super().reset()
@@ -75,5 +68,4 @@ class PoolManager(*_BASES):  # type: ignore[misc]
 
 def has_other_manager() -> bool:
     """Whether a context exists that another manager serves. It starts no driver."""
-    contexts = [device.primary_context for device in numba_driver.driver.devices.values()]
-    return any(each and not isinstance(each.memory_manager, PoolManager) for each in contexts)
+    return any(not isinstance(each.memory_manager, PoolManager) for each in existing_contexts())

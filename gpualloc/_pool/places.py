@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from numba import cuda
 
-from .._heap import Heap
+from .._host.heap import Heap
 from .._memory import choose_backend
 from .arena import Work
 from .forms import Form

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._errors import GpuAllocError, HeapClosedError, HeapExhaustedError, InvalidFreeError
-from .._heap import Heap
-from .._sizes import format_size, parse_size
+from .._base.errors import GpuAllocError, HeapClosedError, HeapExhaustedError, InvalidFreeError
+from .._base.sizes import format_size, parse_size
+from .._host.heap import Heap
 from .arena import Arena, Block
 from .forms import block_bytes, form_of
 from .in_heap import HeapBacking

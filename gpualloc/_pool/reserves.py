@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Container
 from typing import Protocol
 
-from .._sizes import round_up
+from .._base.sizes import round_up
 from .free_list import FreeList
 
 _LARGEST_MAPPING = 128 << 20

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
+from .._compiler.runtime import FakeCUDAArray
 from .forms import require_alike
 
 

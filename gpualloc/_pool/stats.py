@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from .._sizes import format_size
+from .._base.sizes import format_size
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,9 @@
-"""The instructions that the allocator is written in.
+"""The single instructions that the allocator is written in: atomics, lanes, integers and words.
 
-This package is the only one that differs between GPU, CPU and simulator, and
-the only one that knows Numba's internals.
+Each is a plain Python function, which the simulator runs, with an emitter for compiled code.
+Only these emitters differ between the GPU (`gpu`) and the CPU (`cpu`).
 """
+
+from . import atomics, integers, lanes, words
+
+__all__ = ["atomics", "integers", "lanes", "words"]

@@ -10,8 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import cpu, gpu
-from .registry import I32, define_typed, targets_gpu
+from .instruction import I32, instruction
 
 _lock = threading.Lock()
 _UPDATES: dict[str, Callable[..., int]] = {
@@ -44,10 +43,9 @@ def _atomic(operation: str, bits: int, order: str) -> Callable[..., int]:
     def compare_and_swap(address: int, expected: int, value: int) -> int:
         return _interpret(operation, bits, address, expected, value)
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        target = gpu if targets_gpu(context) else cpu
+    def emit(target: Any, builder: Any, *args: Any) -> Any:
         found = target.access(builder, operation, bits, order, *args)
-        return context.get_dummy_value() if operation == "store" else found
+        return None if operation == "store" else found
 
     forms: dict[str, Callable[..., int]] = {"load": load, "cas": compare_and_swap}
     function = forms.get(operation, update)
@@ -55,8 +53,7 @@ def _atomic(operation: str, bits: int, order: str) -> Callable[..., int]:
         function.__annotations__[name] = int if bits == 64 else I32
     if operation == "store":
         function.__annotations__["return"] = None
-    define_typed(function, lower)
-    return function
+    return instruction(emit)(function)
 
 
 load_relaxed = _atomic("load", 64, "relaxed")
@@ -83,15 +80,8 @@ fetch_or32_acquire = _atomic("or", 32, "acquire")
 fetch_and32_relaxed = _atomic("and", 32, "relaxed")
 
 
+@instruction(lambda target, builder, address: target.load_four(builder, address))
 def load_four32_relaxed(address: int) -> tuple[I32, I32, I32, I32]:
     """The words of 16 aligned bytes, in one trip to memory. Each is atomic, but not all four."""
     first, second, third, fourth = (load32_relaxed(address + 4 * k) for k in range(4))
     return first, second, third, fourth
-
-
-def _lower_load_four(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    words = (gpu if targets_gpu(context) else cpu).load_four(builder, *args)
-    return context.make_tuple(builder, signature.return_type, words)
-
-
-define_typed(load_four32_relaxed, _lower_load_four)

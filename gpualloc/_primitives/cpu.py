@@ -3,10 +3,16 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
+
+from .instruction import call_external
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+ADDRESS_SPACE = 0
 _LLVM_NAMES = {"relaxed": "monotonic", "min": "umin", "exch": "xchg"}
+
+
+def pointer(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer(ADDRESS_SPACE))
 
 
 def access(builder: Any, operation: str, bits: int, order: str, address: Any, *values: Any) -> Any:
@@ -59,8 +65,7 @@ def sync_lanes(builder: Any, warp: Any) -> None:
 
 
 def pause(builder: Any) -> None:
-    kind = ir.FunctionType(_I32, ())
-    builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), ())
+    call_external(builder, "sched_yield", _I32)
 
 
 def entropy(builder: Any) -> Any:
@@ -68,7 +73,4 @@ def entropy(builder: Any) -> Any:
 
 
 def thread_number(builder: Any) -> Any:
-    own_thread = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(_I64, ()), "PyThread_get_thread_ident"
-    )
-    return builder.call(own_thread, ())
+    return call_external(builder, "PyThread_get_thread_ident", _I64)

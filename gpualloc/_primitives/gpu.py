@@ -3,9 +3,12 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
+
+from .instruction import call_external
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+ADDRESS_SPACE = 1
+"""NVVM's number for device memory. Naming it spares each access a test for other kinds."""
 _CONSTRAINT = {32: "r", 64: "l"}
 
 
@@ -17,6 +20,10 @@ def _ptx(builder: Any, text: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     assembly = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=True)
     return builder.call(assembly, args, attrs=("convergent",))
+
+
+def pointer(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer(ADDRESS_SPACE))
 
 
 def access(builder: Any, operation: str, bits: int, order: str, address: Any, *values: Any) -> Any:
@@ -92,7 +99,4 @@ def thread_number(builder: Any) -> Any:
 
 
 def _special_register(builder: Any, name: str) -> Any:
-    reader = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(_I32, ()), f"llvm.nvvm.read.ptx.sreg.{name}"
-    )
-    return builder.call(reader, ())
+    return call_external(builder, f"llvm.nvvm.read.ptx.sreg.{name}", _I32)

@@ -1,76 +1,65 @@
 """Single instructions on unsigned 32-bit integers, the same on GPU and CPU."""
 
-from collections.abc import Callable
-from typing import Any
-
 from llvmlite import ir
 
-from .registry import I32, F, define_typed
+from .instruction import I32, instruction
 
 _MASK = 0xFFFF_FFFF
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _ZERO_IS_UNDEFINED = ir.IntType(1)(1)
 
 
-def _instruction(emit: Callable[..., Any]) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        define_typed(function, lambda context, builder, _, args: emit(builder, *args))
-        return function
-
-    return register
-
-
-@_instruction(lambda builder, x: x)
+@instruction(lambda _, builder, x: x)
 def narrow(x: I32) -> I32:
     """`x`, which must fit, in one register: Numba widens all arithmetic to 64 bits."""
     return x
 
 
-@_instruction(lambda builder, x: builder.ctpop(x))
+@instruction(lambda _, builder, x: builder.ctpop(x))
 def count_bits(x: I32) -> I32:
     return (x & _MASK).bit_count()
 
 
-@_instruction(lambda builder, x: builder.cttz(x, _ZERO_IS_UNDEFINED))
+@instruction(lambda _, builder, x: builder.cttz(x, _ZERO_IS_UNDEFINED))
 def lowest_bit(x: I32) -> I32:
     """The index of the lowest set bit. `x` is not 0."""
     return (x & -x).bit_length() - 1
 
 
-@_instruction(lambda builder, x: builder.sub(_I32(31), builder.ctlz(x, _ZERO_IS_UNDEFINED)))
+@instruction(lambda _, builder, x: builder.sub(_I32(31), builder.ctlz(x, _ZERO_IS_UNDEFINED)))
 def highest_bit(x: I32) -> I32:
     """The index of the highest set bit. `x` is not 0."""
     return (x & _MASK).bit_length() - 1
 
 
-@_instruction(lambda builder, x, n: builder.shl(x, n))
+@instruction(lambda _, builder, x, n: builder.shl(x, n))
 def shift_left(x: I32, n: I32) -> I32:
     """`n` is below 32."""
     return x << n
 
 
-@_instruction(lambda builder, x, n: builder.lshr(x, n))
+@instruction(lambda _, builder, x, n: builder.lshr(x, n))
 def shift_right(x: I32, n: I32) -> I32:
     """`n` is below 32."""
     return (x & _MASK) >> n
 
 
-@_instruction(lambda builder, x, y: builder.mul(builder.zext(x, _I64), builder.zext(y, _I64)))
+@instruction(lambda _, builder, x, y: builder.mul(builder.zext(x, _I64), builder.zext(y, _I64)))
 def wide_product(x: I32, y: I32) -> int:
     return (x & _MASK) * y
 
 
-@_instruction(lambda builder, x, y: builder.udiv(x, y))
+@instruction(lambda _, builder, x, y: builder.udiv(x, y))
 def divide(x: I32, y: I32) -> I32:
     return (x & _MASK) // y
 
 
-@_instruction(lambda builder, x, y: builder.select(builder.icmp_unsigned("<", x, y), x, y))
+@instruction(lambda _, builder, x, y: builder.select(builder.icmp_unsigned("<", x, y), x, y))
 def smaller(x: I32, y: I32) -> I32:
     return x if x & _MASK < y & _MASK else y
 
 
-@_instruction(lambda builder, x: builder.lshr(builder.mul(x, _I32(0x9E37_79B1)), _I32(16)))
+@instruction(lambda _, builder, x: builder.lshr(builder.mul(x, _I32(0x9E37_79B1)), _I32(16)))
 def scramble(x: I32) -> I32:
     """A 16-bit multiplicative hash."""
     return ((x * 0x9E37_79B1) & _MASK) >> 16

@@ -6,22 +6,15 @@ The bodies are the simulator's, where a warp is one lane. Every lane named in
 
 import threading
 import time
-from typing import Any
 
-from . import cpu, gpu, simulator
-from .registry import I32, F, define_typed, targets_gpu
+from . import simulator
+from .instruction import I32, F, instruction
 
 
 def _per_target(function: F) -> F:
-    """Compile calls of `function` with its namesake in `gpu` or `cpu`."""
-
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        target = gpu if targets_gpu(context) else cpu
-        value = getattr(target, function.__name__)(builder, *args)
-        return context.get_dummy_value() if value is None else value
-
-    define_typed(function, lower)
-    return function
+    """Compile calls of `function` with the emitter of the same name in `gpu` or `cpu`."""
+    name = function.__name__
+    return instruction(lambda target, *args: getattr(target, name)(*args))(function)
 
 
 @_per_target

@@ -4,8 +4,10 @@ Every collective names the whole of `warp`, the lanes that arrived together, so 
 warp stays converged however its lanes are grouped.
 """
 
-from .._handle import GRANULE, Strategy
+from .._compiler.registry import device
+from .._core.handle import GRANULE
 from .._primitives.atomics import load_relaxed
+from .._primitives.instruction import I32
 from .._primitives.integers import (
     count_bits,
     divide,
@@ -27,7 +29,6 @@ from .._primitives.lanes import (
     shuffle,
     sync_lanes,
 )
-from .._primitives.registry import I32, device
 from . import cursors, pages, runs, search, slots
 from .hints import NO_LIST
 from .layout import NO_PAGE, Layout, page_address, page_at, state_address
@@ -49,25 +50,14 @@ def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
 
 @device
 def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
+    """The common path. With `borrow`, a slot of a larger class will do when this one has none."""
     warp = active_lanes()
-    column = scramble(shuffle(warp, entropy(), lowest_bit(warp)))
-    column = shift_right(column, 16 - h.column_shift)
-
-    # The lanes that want one class of one heap take consecutive tickets with one atomic.
-    group = match_any64(warp, h.origin + size_class)
-    rank = count_bits(group & lanes_below())
-    ticket = narrow(0)
-    if rank == 0:
-        ticket = cursors.take_tickets(h, column, size_class, count_bits(group))
-    ticket = narrow(shuffle(warp, ticket, lowest_bit(group)) + rank)
-
-    # Those whose tickets point at one page are a party, and its leader reserves for all.
+    column = _pick_column(h, warp)
+    group, ticket = _take_ticket(h, warp, column, size_class)
     capacity = slots_per_page(h, size_class)
-    depth = smaller(divide(ticket, capacity), h.depth_mask + 1)
-    page = page_at(h, column, depth)
-    scavenging = page >= h.page_count
-    if scavenging:
-        page = search.page_with_holes(h, column, size_class, capacity, ticket)
+    page, depth, scavenging = _page_of_ticket(h, column, size_class, capacity, ticket)
+
+    # The lanes whose tickets point at one page are a party. Its first lane reserves for all.
     party = narrow(group & match_any(warp, page))
     seat = count_bits(party & lanes_below())
     granted = position = narrow(0)
@@ -80,12 +70,61 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
     position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))
 
-    if ballot(warp, waiting) != 0:
-        so_far = page, size_class, position
-        page, size_class, position = _search_together(
-            h, warp, party, waiting, column, ticket, scavenging, borrow, so_far
+    if ballot(warp, waiting) != 0:  # rare: some lane's page had no room for it
+        page, size_class, position = search.together(
+            h,
+            warp,
+            party,
+            waiting,
+            column,
+            ticket,
+            scavenging,
+            borrow,
+            (page, size_class, position),
         )
         capacity = slots_per_page(h, size_class)
+    return _claim_slot(h, warp, page, size_class, capacity, position)
+
+
+@device
+def _pick_column(h: Layout, warp: I32) -> I32:
+    """One column for the whole warp, chosen by hashing, so that warps seldom meet."""
+    hashed = scramble(shuffle(warp, entropy(), lowest_bit(warp)))
+    return shift_right(hashed, 16 - h.column_shift)
+
+
+@device
+def _take_ticket(h: Layout, warp: I32, column: I32, size_class: I32) -> tuple[I32, I32]:
+    """The lanes that want one class of one heap take consecutive tickets with one atomic.
+
+    Returns the mask of those lanes, and the caller's ticket.
+    """
+    group = match_any64(warp, h.origin + size_class)
+    rank = count_bits(group & lanes_below())
+    ticket = narrow(0)
+    if rank == 0:
+        ticket = cursors.take_tickets(h, column, size_class, count_bits(group))
+    return group, narrow(shuffle(warp, ticket, lowest_bit(group)) + rank)
+
+
+@device
+def _page_of_ticket(
+    h: Layout, column: I32, size_class: I32, capacity: I32, ticket: I32
+) -> tuple[I32, I32, bool]:
+    """The page to try first, the ticket's depth, and whether that lies beyond the column's end."""
+    depth = smaller(divide(ticket, capacity), h.depth_mask + 1)
+    page = page_at(h, column, depth)
+    scavenging = page >= h.page_count
+    if scavenging:
+        page = search.page_with_holes(h, column, size_class, capacity, ticket)
+    return page, depth, scavenging
+
+
+@device
+def _claim_slot(
+    h: Layout, warp: I32, page: I32, size_class: I32, capacity: I32, position: I32
+) -> int:
+    """Turn a lane's reservation into an address. It is 0 if the page is NO_PAGE."""
     offset = narrow(0)
     if page != NO_PAGE:
         if position >= capacity:
@@ -117,47 +156,6 @@ def _reserve_for_party(
             cursors.scavenge(h, column, size_class, capacity)
     pages.move_hint(h, page, announce, stale)
     return granted, position_in(state)
-
-
-@device
-def _search_together(
-    h: Layout,
-    warp: I32,
-    party: I32,
-    waiting: bool,
-    column: I32,
-    ticket: I32,
-    scavenging: bool,
-    borrow: bool,
-    reservation: tuple[I32, I32, I32],
-) -> tuple[I32, I32, I32]:
-    """Replace each waiting lane's reservation: its page, or NO_PAGE; the class; the position.
-
-    Parties are halved each round, so that scattered holes are searched for in parallel.
-    """
-    page, size_class, position = reservation
-    pending = ballot(warp, waiting)
-    while pending != 0:
-        party = narrow(party & pending)
-        granted = narrow(0)
-        if waiting & (narrow(party & lanes_below()) == 0):
-            granted, page, size_class, position = search.reserve(
-                h, column, size_class, ticket, count_bits(party), scavenging, borrow
-            )
-            column = ticket = narrow(0)  # a leader never searches twice: this frees two registers
-        sync_lanes(warp)  # passes the leader's acquire on to its party
-        seat, leader = count_bits(party & lanes_below()), lowest_bit(party if waiting else warp)
-        granted = shuffle(warp, granted, leader)
-        offer = (
-            shuffle(warp, page, leader),
-            shuffle(warp, size_class, leader),
-            narrow(shuffle(warp, position, leader) + seat),
-        )
-        if waiting & ((seat < granted) | (granted == 0)):
-            waiting, (page, size_class, position) = False, offer
-        pending = ballot(warp, waiting)
-        party = narrow(party & match_any(warp, narrow(2 * seat - granted) < count_bits(party)))
-    return page, size_class, position
 
 
 @device
@@ -216,6 +214,3 @@ def _page_and_offset(h: Layout, address: int) -> tuple[I32, I32]:
     inside &= address & (GRANULE - 1) == 0
     page = narrow(distance >> h.page_shift) if inside else narrow(NO_PAGE)
     return page, distance & (h.page_size - 1)
-
-
-SCATTER = Strategy("scatter", Layout, malloc, free, block_size, resize)

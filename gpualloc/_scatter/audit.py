@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import refuse
+from .._base.errors import refuse
 from .._memory import Access
 from . import hints
 from .layout import REGION_PAGES, SUMMARY_LISTS, Layout, pattern_address

@@ -15,6 +15,7 @@ Summary bits are cleared only by searches that they have misled. Every setter le
 TOUCHED, and every clearer raises the version, so neither can miss the other.
 """
 
+from .._compiler.registry import device
 from .._primitives.atomics import (
     cas_acq_rel,
     cas_relaxed,
@@ -22,6 +23,7 @@ from .._primitives.atomics import (
     fetch_or_acquire,
     load_acquire,
 )
+from .._primitives.instruction import I32
 from .._primitives.integers import (
     divide,
     highest_bit,
@@ -34,7 +36,6 @@ from .._primitives.integers import (
     wide_product,
 )
 from .._primitives.lanes import entropy
-from .._primitives.registry import I32, device
 from .layout import IN_REGION, REGION_PAGES, REGION_SHIFT, Layout
 
 FREE = 0

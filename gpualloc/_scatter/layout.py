@@ -17,10 +17,11 @@ free pages, and list c marks the pages of size class c that have room.
 
 from typing import NamedTuple
 
-from .. import _report
-from .._handle import MAX_ALIGNMENT
+from .._compiler.registry import device
+from .._core import report
+from .._core.handle import MAX_ALIGNMENT
+from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right, wide_product
-from .._primitives.registry import I32, device
 
 MAX_PAGES = 1 << 22
 NO_PAGE = -1
@@ -76,7 +77,7 @@ def lay_out(
     depth_shift = (rows - 1).bit_length() + REGION_SHIFT
     list_shift, bits_shift = column_shift + depth_shift, page_shift - _BYTES_PER_BITS_BYTE_SHIFT
     # Distances below the origin:
-    bits = _report.BYTES + (page_count << bits_shift)
+    bits = report.BYTES + (page_count << bits_shift)
     states = bits + (last_class << bits_shift) + page_count * STATE_BYTES
     cursors = states + (COLUMN_CURSORS * CURSOR_BYTES << column_shift)
     hints = cursors + (8 * (SUMMARY_LISTS + 1 + last_class) << list_shift - REGION_SHIFT)

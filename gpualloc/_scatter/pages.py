@@ -5,10 +5,11 @@ list, or still in FREE: a page that a ticket opened is left there until it fills
 which in a burst is at once.
 """
 
+from .._compiler.registry import device
 from .._primitives.atomics import cas_acquire, fetch_add_acquire, fetch_add_release, load_relaxed
+from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right, smaller
 from .._primitives.lanes import fence_acq_rel
-from .._primitives.registry import I32, device
 from . import cursors
 from .hints import FREE, NO_LIST, clear_bits, set_bits
 from .layout import IN_REGION, REGION_SHIFT, Layout, hint_of, state_address

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._handle import GRANULE, page_shift_of
+from .._base.sizes import format_size
+from .._core.handle import GRANULE, page_shift_of
 from .._memory import Access
-from .._sizes import format_size
 from . import hints, slots
 from .cursors import home_depth
 from .layout import (

@@ -7,6 +7,7 @@ Runs of n pages first try *tiles*, a fixed grid of n pages counted from the top.
 Equal requests then contend only for a tile's head, and never block each other halfway.
 """
 
+from .._compiler.registry import device
 from .._primitives.atomics import (
     cas_acq_rel,
     cas_acquire,
@@ -19,6 +20,7 @@ from .._primitives.atomics import (
     store32_relaxed,
     store_release,
 )
+from .._primitives.instruction import I32
 from .._primitives.integers import (
     divide,
     highest_bit,
@@ -30,7 +32,6 @@ from .._primitives.integers import (
     smaller,
 )
 from .._primitives.lanes import fence_acq_rel
-from .._primitives.registry import I32, device
 from . import pages
 from .hints import BITS, FREE, clear_bits, find_word, set_bits, word_address
 from .layout import (

@@ -1,17 +1,20 @@
 """Finding a page with room, for a request whose ticket pointed at the wrong one."""
 
+from .._compiler.registry import device
 from .._primitives.atomics import load_acquire, load_relaxed
+from .._primitives.instruction import I32
 from .._primitives.integers import (
+    count_bits,
     divide,
     highest_bit,
+    lowest_bit,
     narrow,
     scramble,
     shift_left,
     shift_right,
     wide_product,
 )
-from .._primitives.lanes import entropy
-from .._primitives.registry import I32, device
+from .._primitives.lanes import ballot, entropy, lanes_below, match_any, shuffle, sync_lanes
 from . import cursors, pages
 from .hints import BITS, FREE, find_word, next_bit, word_address
 from .layout import (
@@ -52,6 +55,47 @@ def page_with_holes(h: Layout, column: I32, size_class: I32, capacity: I32, tick
     if bits == 0:
         return NO_PAGE
     return page_at(h, column, depth & ~IN_REGION | next_bit(bits, depth))
+
+
+@device
+def together(
+    h: Layout,
+    warp: I32,
+    party: I32,
+    waiting: bool,
+    column: I32,
+    ticket: I32,
+    scavenging: bool,
+    borrow: bool,
+    reservation: tuple[I32, I32, I32],
+) -> tuple[I32, I32, I32]:
+    """Replace each waiting lane's reservation: its page, or NO_PAGE; the class; the position.
+
+    Parties are halved each round, so that scattered holes are searched for in parallel.
+    """
+    page, size_class, position = reservation
+    pending = ballot(warp, waiting)
+    while pending != 0:
+        party = narrow(party & pending)
+        granted = narrow(0)
+        if waiting & (narrow(party & lanes_below()) == 0):
+            granted, page, size_class, position = reserve(
+                h, column, size_class, ticket, count_bits(party), scavenging, borrow
+            )
+            column = ticket = narrow(0)  # a leader never searches twice: this frees two registers
+        sync_lanes(warp)  # passes the leader's acquire on to its party
+        seat, leader = count_bits(party & lanes_below()), lowest_bit(party if waiting else warp)
+        granted = shuffle(warp, granted, leader)
+        offer = (
+            shuffle(warp, page, leader),
+            shuffle(warp, size_class, leader),
+            narrow(shuffle(warp, position, leader) + seat),
+        )
+        if waiting & ((seat < granted) | (granted == 0)):
+            waiting, (page, size_class, position) = False, offer
+        pending = ballot(warp, waiting)
+        party = narrow(party & match_any(warp, narrow(2 * seat - granted) < count_bits(party)))
+    return page, size_class, position
 
 
 @device

@@ -10,9 +10,10 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from .._handle import GRANULE
+from .._compiler.registry import device
+from .._core.handle import GRANULE
+from .._primitives.instruction import I32
 from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right
-from .._primitives.registry import I32, device
 from .layout import Layout
 from .states import CLASS_MASK
 

@@ -11,12 +11,14 @@ warp claims or clears its bits with one atomic instruction and few conflicts.
 A class's *pattern* is the slot bits of a full page: it says which bits stand for slots.
 """
 
+from .._compiler.registry import device
 from .._primitives.atomics import (
     fetch_and32_relaxed,
     fetch_or32_acquire,
     load32_relaxed,
     load_four32_relaxed,
 )
+from .._primitives.instruction import I32
 from .._primitives.integers import (
     highest_bit,
     lowest_bit,
@@ -25,7 +27,6 @@ from .._primitives.integers import (
     shift_left,
     shift_right,
 )
-from .._primitives.registry import I32, device
 from .hints import next_bit
 from .layout import Layout, bits_address, pattern_address
 from .size_classes import slot_bytes

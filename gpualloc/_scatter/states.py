@@ -12,7 +12,8 @@ A page is empty, and free to anyone, when its count is 0. The count leaves room 
 every resident thread of a GPU to overshoot one page at once.
 """
 
-from .._primitives.registry import I32, device
+from .._compiler.registry import device
+from .._primitives.instruction import I32
 
 CLASS_SHIFT, CAPACITY_SHIFT, _LISTED_SHIFT, POSITION_SHIFT = 20, 28, 47, 48
 COUNT_MASK = (1 << CLASS_SHIFT) - 1

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core.occupancy import PageMap, SizeClassUse
 from .._memory import Access, Ints
-from .._occupancy import PageMap, SizeClassUse
 from . import slots, states
 from .allocator import pages_for
 from .layout import (

@@ -8,7 +8,7 @@ HINTS, SEARCH, ALLOCATOR = "_scatter.hints", "_scatter.search", "_scatter.alloca
 
 
 def _importing(module, name):
-    line = "from .._primitives.registry import"
+    line = "from .._compiler.registry import"
     return module, line, f"from .._primitives.atomics import {name}\n{line}"
 
 

@@ -4,7 +4,7 @@ import ctypes
 import random
 from types import SimpleNamespace
 
-from gpualloc._circular import audit, host, layout, survey
+from gpualloc._circular import audit, keeper, layout, survey
 from gpualloc._memory.host import HostMemory
 
 from .machine import ATOMIC, Violation
@@ -15,7 +15,7 @@ ARC = 512
 
 
 def block(arcs):
-    """The size of a block whose chunk is so many arcs long."""
+    """The size of a block whose segment is so many arcs long."""
     return int(arcs * ARC) - 16
 
 
@@ -30,13 +30,13 @@ class RingWorld(World):
         self.memory = HostMemory(16384 + self.scenario.pages * ARC, compiled=False)
         self.h = h = layout.lay_out(self.memory.address + 4096 - 1600, *shape)
         self.end_address = layout.header_address(h, h.places)
-        host.clear(h, self.memory)
+        keeper.clear(h, self.memory)
 
     def shared(self):
         return range(self.h.marks, self.end_address)
 
     def survey(self):
-        return survey.Chunks(self.h, self.memory)
+        return survey.Segments(self.h, self.memory)
 
     def audit(self):
         read = lambda at: self.memory.map(_read, SimpleNamespace(_handle=None), at)  # noqa: E731
@@ -85,14 +85,14 @@ def resize(index, size):
 
 
 def _two_rooms(*lengths):
-    """Five chunks of so many places. The first is freed, and the third and fourth, unmerged."""
+    """Five segments of so many places. The first is freed, and the third and fourth, unmerged."""
     return sum((take(16 * length - 16) for length in lengths), ()) + give(0, 2, 3)
 
 
 _FOR_THREE_QUARTERS = apart(take(QUARTER), take(QUARTER, 2))
 _RACE = (("race_to_give", 0),)
 _SCENARIOS = [
-    Scenario("ring-split-one-chunk", 1, (), apart(take(HALF), take(HALF))),
+    Scenario("ring-split-one-segment", 1, (), apart(take(HALF), take(HALF))),
     Scenario("ring-last-room", 1, take(HALF), apart(take(HALF), take(HALF))),
     Scenario("ring-three-for-two", 1, (), apart(take(HALF), take(HALF), take(HALF)), 2),
     Scenario("ring-one-warp", 1, (), together(cycle(HALF), cycle(HALF), cycle(HALF)), 1),
@@ -159,17 +159,17 @@ def named(name):
     return SCENARIOS.get(name) or random_scenario(int(name.removeprefix("ring-random-")))
 
 
-_ALLOCATOR, _ARCS, _CHUNKS, _MARKS = (
-    f"_circular.{name}" for name in ("allocator", "arcs", "chunks", "marks")
+_ALLOCATOR, _ARCS, _SEGMENTS, _MARKS = (
+    f"_circular.{name}" for name in ("allocator", "arcs", "segments", "marks")
 )
 FAULTS = {
     "a lock is taken without a compare-and-swap": [
-        "ring-split-one-chunk",
+        "ring-split-one-segment",
         (_MARKS, "cas_acquire(address, word, word | LOCKED << shift)", "word; cut(h, place)"),
     ],
-    "a header is read before its chunk is locked": [
+    "a header is read before its segment is locked": [
         "ring-header-becomes-data",
-        (_CHUNKS, "        found = marks.", "        length_of(h, end)\n        found = marks."),
+        (_SEGMENTS, "        found = marks.", "        length_of(h, end)\n        found = marks."),
     ],
     "a free trusts the mark that it read": [
         "ring-free-twice",
@@ -193,7 +193,7 @@ FAULTS = {
     ],
     "a free does not tell the arc before": [
         "ring-room-reaches-further",
-        (_CHUNKS, "if arc_of(h, start) > 0:", "if False:"),
+        (_SEGMENTS, "if arc_of(h, start) > 0:", "if False:"),
     ],
     "a loser steps over a block that was there before": [
         "ring-guess-an-old-block",
@@ -205,14 +205,14 @@ FAULTS = {
     ],
     "a hold is not checked to be long enough": [
         "ring-last-room",
-        (_CHUNKS, "if end < place + length:", "if False:"),
+        (_SEGMENTS, "if end < place + length:", "if False:"),
     ],
-    "a free chunk is left across an arc's end": [
+    "a free segment is left across an arc's end": [
         "ring-free-across",
-        (_CHUNKS, "        marks.cut(h, place)\n        arcs.announce", "        arcs.announce"),
+        (_SEGMENTS, "        marks.cut(h, place)\n        arcs.announce", "        arcs.announce"),
     ],
     "a lock is kept": [
-        "ring-split-one-chunk",
-        (_CHUNKS, "    marks.unlock(h, place, LIVE)\n", ""),
+        "ring-split-one-segment",
+        (_SEGMENTS, "    marks.unlock(h, place, LIVE)\n", ""),
     ],
 }

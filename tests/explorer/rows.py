@@ -6,7 +6,7 @@ import itertools
 import random
 
 from gpualloc._containers import chunks
-from gpualloc._primitives.blocks import load, store
+from gpualloc._primitives.words import load, store
 from gpualloc._scatter import layout
 
 from .machine import Violation
@@ -148,7 +148,7 @@ def named(name):
 
 
 ROW_FAULTS = {
-    "a plain store makes a chunk the head": [
+    "a plain store makes a chunk the tip": [
         "row-next-chunk",
         (APPENDING, "    load_acquire,\n", "    load_acquire,\n    store_release,\n"),
         (APPENDING, "cas_acq_rel(address, full, fresh)", "full; store_release(address, fresh)"),
@@ -162,13 +162,13 @@ ROW_FAULTS = {
         "row-next-chunk",
         (
             "_containers.chunks",
-            "min(head & COUNT_MASK, capacity(",
-            "max(head & COUNT_MASK, capacity(",
+            "min(tip & COUNT_MASK, capacity(",
+            "max(tip & COUNT_MASK, capacity(",
         ),
     ],
     "a count is set back to zero": [
         "row-starves",
-        (APPENDING, " | capacity(code_in(head), itemsize)", ""),
+        (APPENDING, " | capacity(code_in(tip), itemsize)", ""),
     ],
 }
 NOBODY_HELPS = APPENDING, "polls - (polls > 0)", "polls"

@@ -8,7 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import gpualloc
-from gpualloc._primitives import atomics, blocks, integers, registry
+from gpualloc._compiler import bulk, registry
+from gpualloc._primitives import atomics, integers, words
+from gpualloc._primitives.instruction import instruction
 
 from . import machine
 
@@ -20,13 +22,14 @@ def _supplied_primitives(has_locks):
     names = [name for name, value in vars(atomics).items() if hasattr(value, "__closure__")]
     accesses = {name: machine.atomic(name) for name in names if machine.is_atomic(name)}
     return {
-        "_primitives": {"__path__": []},
         "_primitives.atomics": accesses | {"load_four32_relaxed": machine.load_four},
         "_primitives.lanes": machine.LANE_PRIMITIVES
         | ({"pause": machine.spin} if has_locks else {}),
         "_primitives.integers": vars(integers),
-        "_primitives.blocks": vars(blocks),
-        "_primitives.registry": vars(registry)
+        "_primitives.instruction": vars(instruction),
+        "_primitives.words": vars(words),
+        "_compiler.bulk": vars(bulk),
+        "_compiler.registry": vars(registry)
         | dict.fromkeys(("device", "out_of_line"), lambda f: f),
     }
 
@@ -73,11 +76,8 @@ def load(edits=(), strategy="scatter"):
         def module(name):
             return importlib.import_module(f"{loader.package}.{name}")
 
-        strategy = getattr(module(f"_{strategy}.allocator"), strategy.upper())
-        operations = module("_operations").build(strategy)
-        lists = module("_containers.lists").build(strategy, operations)
-        rows = module("_containers.rows").build(strategy, operations, lists)
+        kind = module("_linked.kinds").KINDS[strategy]
     finally:
         sys.meta_path.remove(loader)
     assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"
-    return SimpleNamespace(**operations._asdict(), rows=rows, strategy=strategy)
+    return SimpleNamespace(**kind.operations._asdict(), rows=kind.rows, strategy=kind.strategy)

@@ -1,0 +1,82 @@
+"""The errors that gpualloc raises."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class GpuAllocError(Exception):
+    """The base of every error of gpualloc's own."""
+
+
+class NoDeviceError(GpuAllocError):
+    """There is no GPU that gpualloc can use. `reason` says why, and the message adds other ways."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        self.reason = super().__str__()
+
+    def __str__(self) -> str:
+        return (
+            f"{self.reason}. Without a GPU, use heap.init(size, backend='cpu') and "
+            "Pool(memory='host') with @numba.njit functions, or set NUMBA_ENABLE_CUDASIM=1 to run "
+            "@cuda.jit kernels in Numba's simulator."
+        )
+
+
+class HeapExhaustedError(MemoryError, GpuAllocError):  # in this order, or Dask cannot unpickle it
+    """A request got no memory, or the heap itself does not fit."""
+
+
+class InvalidFreeError(GpuAllocError):
+    """An address that is no live block was freed or resized.
+
+    It is also the base of the errors for every other misuse that a kernel can make.
+    """
+
+
+class InvalidAlignmentError(InvalidFreeError):
+    """A kernel asked for an alignment that is not a power of two from 1 to 4096."""
+
+
+class InvalidIndexError(InvalidFreeError, IndexError):
+    """A kernel used an index that is outside a list or a row."""
+
+
+class InvalidRowError(InvalidIndexError):
+    """A kernel named a row that its `Ragged` does not have."""
+
+
+class EmptyPopError(InvalidIndexError):
+    """A kernel called `pop()` where there was no item."""
+
+
+class InvalidListError(InvalidFreeError):
+    """`heap_list_at` was given an address that holds no live list of that dtype."""
+
+
+class InvalidStoreError(InvalidFreeError):
+    """`Ragged.store` was given something that is no live list or array of its heap."""
+
+
+class WrongHeapError(InvalidFreeError):
+    """CUDA C++ code got a heap with another strategy or debug setting than it was linked for."""
+
+
+class HeapCorruptionError(GpuAllocError):
+    """The bookkeeping disagrees with itself, or a debug heap saw a stray write."""
+
+
+class HeapClosedError(GpuAllocError):
+    """A heap, a `Ragged` or a pool was used after its memory had gone."""
+
+
+class HeapLeakWarning(UserWarning):
+    """A debug heap was closed with blocks still live."""
+
+
+def refuse(wrong: NDArray[np.bool_], describe: Callable[[int], str]) -> None:
+    """For audits: raise `HeapCorruptionError` about the first index that is wrong, if any is."""
+    if wrong.any():
+        raise HeapCorruptionError(describe(int(wrong.argmax())))

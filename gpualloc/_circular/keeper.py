@@ -1,0 +1,73 @@
+"""The host's side of a circular heap, as `Heap` uses it."""
+
+import numpy as np
+
+from .._compiler.handle_type import KernelArgument
+from .._compiler.registry import device
+from .._core.handle import GRANULE, page_shift_of
+from .._core.occupancy import Occupancy, PageMap, summarise
+from .._memory import Access, Ints
+from .._primitives.atomics import load_relaxed
+from . import arcs, audit, layout, survey, tally
+from .layout import Ring
+from .marks import FREE, LIVE
+from .survey import Segments
+
+_ARCS_SHIFT, _DEFAULT_PAGE_SHIFTS = 15, (12, 18)
+"""More arcs keep more threads apart, and make a lap of a full heap longer."""
+
+
+class CircularKeeper:
+    def __init__(
+        self, address: int, size: int, page_size: int | None, backend: str, skipped: int = 0
+    ) -> None:
+        """The first `skipped` bytes are left to the caller."""
+        default = int(np.clip(size.bit_length() - 1 - _ARCS_SHIFT, *_DEFAULT_PAGE_SHIFTS))
+        self._size, self.page_size = size, 1 << default if page_size is None else page_size
+        shift = page_shift_of(self.page_size)
+        self.handle = layout.plan(address + skipped, size - skipped, shift, backend == "cuda")
+        self._argument = KernelArgument(backend, "circular", self.handle)
+
+    def clear(self, memory: Access) -> None:
+        clear(self.handle, memory)
+
+    def survey(self, memory: Access) -> Segments:
+        return Segments(self.handle, memory)
+
+    def occupancy(self, memory: Access, failed_allocations: int) -> Occupancy:
+        return summarise(self._size, failed_allocations, self.survey(memory))
+
+    def page_map(self, memory: Access) -> PageMap:
+        return tally.page_map(memory, self._argument)
+
+    def capacity(self, memory: Access, nbytes: int) -> int:
+        return self.survey(memory).capacity(nbytes)
+
+    def block_around(self, memory: Access, address: int) -> range:
+        return survey.block_around(self.handle, memory, address)
+
+    def blocks(self, memory: Access) -> tuple[Ints, Ints]:
+        """The address and the usable size of every live block, by address."""
+        return self.survey(memory).blocks()
+
+    def verify(self, memory: Access) -> None:
+        audit.verify(self.handle, memory, lambda at: memory.map(_read_header, self._argument, at))
+
+
+@device
+def _read_header(h: Ring, address: int) -> int:
+    return load_relaxed(address)
+
+
+def clear(h: Ring, memory: Access) -> None:
+    """Make each arc one free segment."""
+    memory.zero(h.marks, h.origin - h.marks)
+    length, last = 1 << h.arc_shift, layout.arc_start(h, h.arc_count - 1)
+    memory.repeat(h.marks, layout.word_address(h, length) - h.marks, h.arc_count, FREE)
+    memory.repeat(h.origin, GRANULE * length, h.arc_count, length)
+    memory.write(layout.header_address(h, last), np.array([h.places - last]))
+
+    word = layout.word_address(h, h.places)
+    stopper = np.uint64(LIVE << h.places % (1 << layout.WORD_SHIFT))
+    memory.write(word, memory.read(word, 8).view(np.uint64) | stopper)
+    memory.write(layout.arc_address(h, layout.arc_of(h, h.places)), np.array([arcs.ONE_LIVE]))

@@ -1,0 +1,103 @@
+"""Locking, merging and splitting segments.
+
+A thread waits only for a segment above all that it holds, so no two wait for each other. A
+*hold* is the places from a segment that the thread has locked to some end. Inside it, exactly the
+starts of arcs are locked segments too.
+"""
+
+from .._compiler.registry import device
+from .._primitives.atomics import load_relaxed, store_relaxed
+from .._primitives.integers import narrow
+from .._primitives.lanes import pause
+from . import arcs, marks
+from .layout import Ring, arc_of, header_address, is_arc_start, next_arc_start, rest_of_arc
+from .marks import FREE, LIVE, LOCKED
+
+
+@device
+def length_of(h: Ring, place: int) -> int:
+    return load_relaxed(header_address(h, place))
+
+
+@device
+def set_length(h: Ring, place: int, length: int) -> None:
+    store_relaxed(header_address(h, place), length)
+
+
+@device
+def gather(h: Ring, start: int, goal: int) -> int:
+    """Hold free segments from `start` until `goal` or a live segment. Returns the hold's end."""
+    end = start
+    while end < goal:
+        found = marks.try_lock(h, end, FREE)
+        if found == FREE:
+            length = length_of(h, end)
+            if end != start and not is_arc_start(h, end):
+                marks.unlock(h, end, 0)
+            end += length
+        elif found == LOCKED:
+            pause()
+        else:
+            break
+    return end
+
+
+@device
+def let_go(h: Ring, start: int, end: int) -> None:
+    """Turn a hold into free segments, one in each arc."""
+    while start < end:
+        length = narrow(min(rest_of_arc(h, start), end - start))
+        set_length(h, start, length)
+        marks.unlock(h, start, FREE)
+        start += length
+
+
+@device
+def keep(h: Ring, start: int, stop: int, end: int) -> None:
+    """Free a hold from `stop` on, and join the rest into one segment, which is still locked."""
+    # The rest is published before any mark goes, so that a search never misses both.
+    if stop < end:
+        marks.cut(h, stop)
+        let_go(h, stop, end)
+    while next_arc_start(h, start) <= stop:
+        arcs.cover(h, start)
+        start = next_arc_start(h, start)
+        if start < stop:
+            marks.unlock(h, start, 0)
+
+
+@device
+def try_take(h: Ring, start: int, place: int, length: int) -> bool:
+    """Make a live segment at `place`, from the free ones at `start`, unless another was first."""
+    end = gather(h, start, place + length)
+    if end < place + length:
+        let_go(h, start, end)
+        return False
+    if place != start:
+        marks.cut(h, place)
+        let_go(h, start, place)
+    keep(h, place, place + length, end)
+    set_length(h, place, length)
+    arcs.enter(h, place)
+    marks.unlock(h, place, LIVE)
+    return True
+
+
+@device
+def give_back(h: Ring, start: int, end: int, segments_gone: int) -> None:
+    """Free a locked segment that was a block or its tail, and merge the free segments after it."""
+    # Room that starts in the arc before may now reach further.
+    if arc_of(h, start) > 0:
+        arcs.announce(h, arc_of(h, start) - 1, 0)
+    arcs.announce(h, arc_of(h, start), segments_gone)
+    place = next_arc_start(h, start)
+    while place < end:
+        marks.cut(h, place)
+        arcs.announce(h, arc_of(h, place), 0)
+        place = next_arc_start(h, place)
+    # A search that has passed `start` misses what is merged here, but sees the new version.
+    while end < place and marks.try_lock(h, end, FREE) == FREE:
+        length = length_of(h, end)
+        marks.unlock(h, end, 0)
+        end += length
+    let_go(h, start, end)

@@ -1,0 +1,106 @@
+"""Running the demo and saying what happened."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+from ..._base.errors import GpuAllocError, NoDeviceError
+from ..._base.sizes import format_size
+from ..._compiler.launch import for_each, to_backend, to_host, wait
+from ..._host.heap import Heap
+from ..._memory import choose_backend, source_for
+from .text import cut_long_lines, line_offsets, read_file, standard_library
+from .words import SPACE, join_and_free_words, store_words
+
+
+@dataclass
+class _Reference:
+    """What plain Python makes of the text."""
+
+    joined: bytearray
+    words: int = 0
+    longest_word: int = 0
+
+
+def _split_in_python(data: bytes, offsets: NDArray[np.int64]) -> _Reference:
+    reference = _Reference(bytearray(b" ") * len(data))
+    for start, end in pairwise(map(int, offsets)):
+        if words := data[start:end].split():
+            line = b" ".join(words)
+            reference.joined[start : start + len(line)] = line
+            reference.words += len(words)
+            reference.longest_word = max(reference.longest_word, *map(len, words))
+    return reference
+
+
+def _pick_backend() -> tuple[str, str]:
+    """The back end, and its description."""
+    if choose_backend(None) == "simulator":
+        return "cpu", "cpu (NUMBA_ENABLE_CUDASIM is set, and the simulator is too slow for this)"
+    try:
+        source_for("cuda", None)
+    except NoDeviceError as error:
+        return "cpu", f"cpu, since there is no GPU to use. {error.reason}."
+    name = cuda.get_current_device().name
+    return "cuda", f"cuda, on {name.decode() if isinstance(name, bytes) else name}"
+
+
+def _say(label: str, text: str) -> None:
+    print(f"{label:<12}{text}", flush=True)
+
+
+def run(path: Path | None) -> None:
+    data = standard_library() if path is None else read_file(path)
+    backend, description = _pick_backend()
+    text = np.frombuffer(data, np.uint8)
+    lines = line_offsets(text)
+    offsets = cut_long_lines(text, lines)
+    reference = _split_in_python(data, offsets)
+    threads = offsets.size - 1
+    # A word takes at most twice its length, or 16 bytes, and a row of its table.
+    size = 2 * len(data) + 36 * (reference.words + min(threads, reference.words)) + (32 << 20)
+
+    with Heap(size, backend=backend) as h, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Grid size")
+        _say("back end", description)
+        source = path or "the Python standard library's source"
+        counts = f"{lines.size - 1:,} lines, {reference.words:,} words"
+        _say("input", f"{source}: {format_size(len(data))}, {counts}")
+
+        starts = to_backend(offsets, backend)
+        tables = to_backend(np.zeros(threads, np.int64), backend)
+        joined = to_backend(np.full(text.size, SPACE, np.uint8), backend)
+        arguments = h, to_backend(text, backend), starts, tables
+        store = for_each(store_words, backend)
+        store(0, *arguments)  # compile outside the timing
+        wait(backend)
+        began = time.perf_counter()
+        store(threads, *arguments)
+        wait(backend)
+        seconds = time.perf_counter() - began
+        h.check()
+
+        peak = h.occupancy()
+        rate = f"{peak.live_blocks / seconds:,.0f} allocations a second, splitting included"
+        _say("allocated", f"{peak.live_blocks:,} blocks in {seconds * 1e3:.2f} ms: {rate}")
+        padded = format_size(reference.words * reference.longest_word)
+        _say(
+            "peak",
+            f"{format_size(peak.used_bytes)}; padding each word to the longest "
+            f"({reference.longest_word:,} bytes) would take {padded}",
+        )
+
+        for_each(join_and_free_words, backend)(threads, h, starts, tables, joined)
+        h.check()
+        h.verify()
+        if to_host(joined).data != reference.joined:
+            raise GpuAllocError("the words read back from the heap differ from plain Python's")
+        _say("checked", "other threads read back and freed every word; all match plain Python")
+        end = h.occupancy()
+        _say("at the end", f"{end.live_blocks} live blocks, {format_size(end.used_bytes)} in use")

@@ -1,0 +1,63 @@
+"""The demo's two kernels, one thread a line.
+
+A line's words hang from a table block: row 0 holds their number, and each later
+row a word's address and length.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._compiler.registry import device
+from ..._device.blocks import heap_free, heap_malloc, heap_view
+from ..._host.heap import Heap
+
+SPACE = ord(" ")
+
+
+@device
+def _is_space(byte: int) -> bool:
+    return byte == SPACE or 9 <= byte <= 13
+
+
+def store_words(line: int, h: Heap, text: Any, offsets: Any, tables: Any) -> None:
+    start, end = offsets[line], offsets[line + 1]
+    count = 0
+    for k in range(start, end):
+        count += not _is_space(text[k]) and (k == start or _is_space(text[k - 1]))
+    tables[line] = heap_malloc(h, 16 * (count + 1)) if count else 0
+    if tables[line] == 0:
+        return
+    table = heap_view(tables[line], (count + 1, 2), np.int64)
+    table[0, 0] = 0
+    for row in range(1, count + 1):
+        while _is_space(text[start]):
+            start += 1
+        length = 1
+        while start + length < end and not _is_space(text[start + length]):
+            length += 1
+        p = heap_malloc(h, length)
+        if p == 0:
+            return
+        word = heap_view(p, length, np.uint8)
+        for k in range(length):
+            word[k] = text[start + k]
+        table[row, 0], table[row, 1], table[0, 0] = p, length, row
+        start += length
+
+
+def join_and_free_words(thread: int, h: Heap, offsets: Any, tables: Any, joined: Any) -> None:
+    """Write a line's words, a space apart, at the line's own offset in `joined`."""
+    line = (thread + (tables.size + 1) // 2) % tables.size  # one that another thread stored
+    if tables[line] == 0:
+        return
+    count = heap_view(tables[line], 1, np.int64)[0]
+    table = heap_view(tables[line], (count + 1, 2), np.int64)
+    place = offsets[line]
+    for row in range(1, count + 1):
+        for byte in heap_view(table[row, 0], table[row, 1], np.uint8):
+            joined[place] = byte
+            place += 1
+        place += 1
+        heap_free(h, table[row, 0])
+    heap_free(h, tables[line])

@@ -1,0 +1,162 @@
+"""Typed arrays over raw addresses, in compiled code and on the host."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, types
+from numba.core.typing import signature
+from numpy.typing import NDArray
+
+from .._primitives.instruction import F
+from .dead_stores import keep_stores_through
+from .dtypes import ITEM_KINDS, element_type
+from .handle_type import Select, call_on_heap, require_heap_type, require_integer_type
+from .registry import call, define
+
+_NOWHERE = np.empty(2, np.int64)
+"""Stands in for address 0, which no NumPy array can have."""
+
+
+def view_function(function: F) -> F:
+    """Compile calls of `function(p, shape, dtype[, pitch])` as an array over the address."""
+    name = function.__name__
+
+    def typer(context: Any, address: Any, shape: Any, dtype: Any, *pitch: Any) -> Any:
+        require_integer_type(address, f"{name}(): p")
+        axes = _count_axes(shape, name)
+        pitched = bool(pitch) and pitch[0] != types.none
+        if pitched:
+            require_integer_type(pitch[0], f"{name}(): pitch")
+        array = types.Array(element_type(dtype, name), axes, "A" if pitched else "C")
+        return signature(array, types.int64, shape, dtype, *([types.int64] if pitched else pitch))
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        shape = _extents(context, builder, sig.args[1], args[1])
+        pitch = args[3] if sig.return_type.layout == "A" else None
+        return array_over(context, builder, sig.return_type, args[0], shape, pitch)
+
+    define(function, typer, lower)
+    keep_stores_through(function)
+    return function
+
+
+def allocating_function(select: Select, times: Callable[[int, int], int]) -> Callable[[F], F]:
+    """Compile calls of `function(h, shape, dtype)` as an array over a new block.
+
+    `times` is the device function that multiplies a size by an extent.
+    """
+
+    def register(function: F) -> F:
+        name = function.__name__
+
+        def typer(context: Any, heap: Any, shape: Any, dtype: Any) -> Any:
+            require_heap_type(context, heap, name)
+            axes = _count_axes(shape, name)
+            require_an_axis(axes, name)
+            array = types.Array(element_type(dtype, name, ITEM_KINDS), axes, "C")
+            return signature(array, heap, shape, dtype)
+
+        def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+            shape = _extents(context, builder, sig.args[1], args[1])
+            nbytes = size_of(context, sig.return_type.dtype)
+            for extent in shape:
+                nbytes = call(context, builder, times, (nbytes, extent))
+            address = call_on_heap(context, builder, select(sig.args[0].heap_kind), args[0], nbytes)
+            failed = cgutils.is_null(builder, address)
+            shape = [builder.select(failed, extent.type(0), extent) for extent in shape]
+            return array_over(context, builder, sig.return_type, address, shape)
+
+        define(function, typer, lower)
+        return function
+
+    return register
+
+
+def require_an_axis(axes: int, function_name: str) -> None:
+    if axes == 0:
+        raise TypeError(f"{function_name}(): shape needs an axis, which is 0 when memory runs out")
+
+
+def _count_axes(shape: Any, function_name: str) -> int:
+    extents = tuple(shape) if isinstance(shape, types.BaseTuple) else (shape,)
+    for extent in extents:
+        require_integer_type(extent, f"{function_name}(): shape")
+    return len(extents)
+
+
+def _extents(context: Any, builder: Any, shape_type: Any, shape: Any) -> list[Any]:
+    if isinstance(shape_type, types.BaseTuple):
+        given = list(zip(cgutils.unpack_tuple(builder, shape), shape_type, strict=True))
+    else:
+        given = [(shape, shape_type)]
+    return [context.cast(builder, value, kind, types.intp) for value, kind in given]
+
+
+def size_of(context: Any, element: Any) -> Any:
+    """An element's bytes, as a constant."""
+    return context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(element)))
+
+
+def array_over(
+    context: Any, builder: Any, array_type: Any, address: Any, shape: list[Any], pitch: Any = None
+) -> Any:
+    itemsize = size_of(context, array_type.dtype)
+    strides: list[Any] = []
+    stride, count = itemsize, itemsize.type(1)
+    for extent in reversed(shape):
+        strides.insert(0, stride)
+        stride, count = builder.mul(stride, extent), builder.mul(count, extent)
+    if pitch is not None and strides:
+        strides[0] = pitch
+
+    array = cgutils.create_struct_proxy(array_type)(context, builder)
+    array.data = builder.inttoptr(address, context.get_data_type(array_type.dtype).as_pointer())
+    array.itemsize, array.nitems = itemsize, count
+    array.shape = cgutils.pack_array(builder, shape, itemsize.type)
+    array.strides = cgutils.pack_array(builder, strides, itemsize.type)
+    return array._getvalue()
+
+
+def address_and_size(context: Any, builder: Any, array_type: Any, value: Any) -> tuple[Any, Any]:
+    array = cgutils.create_struct_proxy(array_type)(context, builder, value)
+    return builder.ptrtoint(array.data, array.nitems.type), array.nitems
+
+
+def host_array(
+    address: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    pitch: int | None = None,
+    owner: object = None,
+) -> NDArray[Any]:
+    """A NumPy array over host memory, which keeps `owner` alive."""
+    strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    nbytes = dtype.itemsize * math.prod(shape)
+    if nbytes == 0:
+        address, strides = address or _NOWHERE.ctypes.data, [dtype.itemsize] * len(shape)
+    elif pitch is not None and shape:
+        nbytes, strides[0] = (shape[0] - 1) * pitch + strides[0], pitch
+    memory: Any = (ctypes.c_char * nbytes).from_address(address)
+    memory.owner = owner
+    return np.ndarray(shape, dtype, memory, strides=strides)
+
+
+def simulated_array(
+    address: int, shape: tuple[int, ...], dtype: np.dtype[Any], pitch: int | None = None
+) -> NDArray[Any]:
+    """As `host_array`, with a record's fields as attributes, as they are in compiled code."""
+    array = host_array(address, shape, dtype, pitch)
+    return array if dtype.fields is None else array.view(np.recarray)
+
+
+def is_simulated_array(value: Any) -> bool:
+    """The simulator wraps the arrays that a kernel is given."""
+    return hasattr(value, "ctypes") and hasattr(value, "strides")
+
+
+def host_address(array: NDArray[Any]) -> int:
+    """The inverse of `host_array`."""
+    return 0 if array.ctypes.data == _NOWHERE.ctypes.data else int(array.ctypes.data)

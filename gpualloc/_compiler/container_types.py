@@ -1,0 +1,257 @@
+"""The types of lists and of `Ragged` in compiled code, and how their methods are compiled.
+
+A container is its heap's words and then its own. A method's work is a device function
+`(handle, the container's own words, itemsize, the method's integers)`.
+"""
+
+import enum
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.extending import lower_builtin, models, register_model
+from numba.core.typing import signature, templates
+
+from .._primitives.instruction import F
+from . import items
+from .arrays import address_and_size, array_over, is_simulated_array, size_of
+from .dtypes import numba_item
+from .handle_type import (
+    Launchable,
+    Select,
+    WordsType,
+    call_on_heap,
+    describe,
+    require_integer_type,
+    require_target,
+)
+from .registry import define, signature_of
+
+_I64 = ir.IntType(64)
+
+
+class ContainerType(WordsType):
+    NAME: ClassVar[str]
+    OWN_WORDS: ClassVar[int]
+    METHODS: ClassVar[dict[str, Any]]
+
+    def __init__(self, heap: WordsType, element: Any) -> None:
+        self.element = element
+        name = f"{self.NAME} of {describe(element)}"
+        super().__init__(name, heap.backend, heap.heap_kind, heap.count + self.OWN_WORDS)
+        self.name += f"[{element}]"  # a record's title leaves out its offsets
+
+
+class ListType(ContainerType, types.IterableType):  # type: ignore[misc]
+    NAME, OWN_WORDS = "heap list", 1
+    METHODS: ClassVar[dict[str, Any]] = {}
+
+    @property
+    def iterator_type(self) -> Any:
+        return _ListIterator(self)
+
+
+class RaggedType(ContainerType):
+    NAME, OWN_WORDS = "Ragged", 2
+    METHODS: ClassVar[dict[str, Any]] = {}
+
+
+class _GpuRaggedType(RaggedType, Launchable):
+    pass
+
+
+for _kind in (ListType, RaggedType, _GpuRaggedType):
+    register_model(_kind)(models.TupleModel)
+
+
+def ragged_type(heap: WordsType, element: Any) -> RaggedType:
+    return (_GpuRaggedType if heap.backend == "cuda" else RaggedType)(heap, element)
+
+
+class SimulatedList:
+    """What stands for a `ListType` in the simulator."""
+
+    _argument: Any
+    _dtype: np.dtype[Any]
+
+
+def own_words(builder: Any, kind: ContainerType, container: Any) -> list[Any]:
+    pointers = cgutils.unpack_tuple(builder, container)[-kind.OWN_WORDS :]
+    return [builder.ptrtoint(word, _I64) for word in pointers]
+
+
+class Form(enum.Enum):
+    """What a method makes of its work."""
+
+    PLAIN = "returns the result"
+    PUT = "writes its last argument at the resulting address, and says whether that was not 0"
+    GET = "reads the item at the resulting address"
+    COPY = "as GET, and a record is copied"
+    VIEW = "makes an array of the resulting address and length"
+    GIVE = "passes its last argument on as (whether it is a list, its address, an array's length)"
+
+
+_OPERATORS: dict[str, tuple[Any, ...]] = {
+    "__len__": (len,),
+    "__bool__": (bool, operator.truth),
+    "__getitem__": (operator.getitem,),
+    "__setitem__": (operator.setitem,),
+}
+_SHOWN_AS = {"__getitem__": "list[k]", "__setitem__": "list[k] = x"}
+
+
+def shown(method_name: str) -> str:
+    """A method's name in an error message."""
+    return _SHOWN_AS.get(method_name, f"{method_name.strip('_')}()")
+
+
+def method(owner: type[ContainerType], select: Select, form: Form) -> Callable[[F], F]:
+    """Compile calls of a container's method."""
+
+    def register(function: F) -> F:
+        name = function.__name__
+        parameters = [each for each in function.__annotations__ if each != "return"]
+        integers = len(parameters) - (form in (Form.PUT, Form.GIVE))
+
+        def typer(context: Any, container: ContainerType, *args: Any) -> Any:
+            require_target(context, container)
+            labels = [f"{shown(name)}: {parameter}" for parameter in parameters]
+            for label, given in zip(labels, args[:integers], strict=False):
+                require_integer_type(given, label)
+            if form in (Form.PUT, Form.GIVE):
+                require = items.require_item if form is Form.PUT else _require_contents
+                require(args[-1], container.element, labels[-1])
+            result = _result_type(form, container, select)
+            return signature(result, container, *[types.int64] * integers, *args[integers:])
+
+        lower = functools.partial(_lower_method, select, form)
+        functools.update_wrapper(lower, _lower_method)
+        for key in _OPERATORS.get(name, ()):
+            _define_operator(key, owner, len(parameters), typer, lower)
+        function.select = select  # type: ignore[attr-defined]
+        owner.METHODS[name] = _bound(define(function, typer, lower))
+        return function
+
+    return register
+
+
+def _require_contents(given: Any, element: Any, what: str) -> None:
+    is_row = isinstance(given, types.Array) and given.ndim == 1 and given.layout != "A"
+    theirs = given.dtype if is_row else given.element if isinstance(given, ListType) else None
+    if theirs is None or not items.same_layout(theirs, element):
+        raise TypeError(
+            f"{what} must be a heap list or a contiguous 1-d array of {describe(element)}, "
+            f"not {describe(given)}"
+        )
+
+
+def require_simulated_contents(given: Any, dtype: np.dtype[Any], what: str) -> None:
+    kind: Any = type(given).__name__
+    if isinstance(given, SimulatedList):
+        kind = ListType(given._argument._numba_type_, numba_item(given._dtype, what))
+    elif is_simulated_array(given):
+        layout = "C" if given.flags.c_contiguous else "A"
+        kind = types.Array(numba_item(given.dtype, what), given.ndim, layout)
+    _require_contents(kind, numba_item(dtype, what), what)
+
+
+def _result_type(form: Form, container: ContainerType, select: Select) -> Any:
+    if form in (Form.GET, Form.COPY):
+        return container.element
+    if form is Form.VIEW:
+        return types.Array(container.element, 1, "C")
+    if form is Form.PUT:
+        return types.boolean
+    return signature_of(select(container.heap_kind)).return_type
+
+
+def _lower_method(
+    select: Select, form: Form, context: Any, builder: Any, sig: Any, args: Any
+) -> Any:
+    (kind, *_), (container, *values) = sig.args, args
+    if form is Form.PUT:
+        pieces = items.read_value(context, builder, values.pop(), sig.args[-1], kind.element)
+    elif form is Form.GIVE and isinstance(sig.args[-1], ListType):
+        values[-1:] = cgutils.true_bit, *own_words(builder, sig.args[-1], values[-1]), _I64(0)
+    elif form is Form.GIVE:
+        values[-1:] = cgutils.false_bit, *address_and_size(context, builder, sig.args[-1], args[-1])
+    own = *own_words(builder, kind, container), size_of(context, kind.element)
+    result = call_on_heap(context, builder, select(kind.heap_kind), container, *own, *values)
+
+    if form is Form.PUT:
+        return items.put(context, builder, result, pieces)
+    if form in (Form.GET, Form.COPY):
+        return items.get(context, builder, result, kind.element, copy=form is Form.COPY)
+    if form is Form.VIEW:
+        address, length = cgutils.unpack_tuple(builder, result)
+        return array_over(context, builder, sig.return_type, address, [length])
+    return result
+
+
+def _bound(unbound: Any) -> Any:
+    class Bound(unbound):  # type: ignore[misc]
+        def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+            return super().generic((self.this, *args), kws).as_method()
+
+    return Bound
+
+
+@templates.infer_getattr
+class _Methods(templates.AttributeTemplate):  # type: ignore[misc]
+    key = ContainerType
+
+    def generic_resolve(self, container: ContainerType, name: str) -> Any:
+        if name not in container.METHODS:
+            known = ", ".join(each for each in container.METHODS if each[0] != "_")
+            raise TypeError(f"in a kernel {describe(container)} has no {name!r}, only {known}")
+        return types.BoundFunction(container.METHODS[name], container)
+
+
+def _define_operator(key: Any, owner: type, arity: int, typer: Any, lower: Any) -> None:
+    class Template(templates.AbstractTemplate):  # type: ignore[misc]
+        def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+            if len(args) == 1 + arity and isinstance(args[0], owner):
+                return typer(self.context, *map(types.unliteral, args))
+            return None
+
+    templates.infer_global(key)(Template)
+    lower_builtin(key, owner, *[types.Any] * arity)(lower)
+
+
+class _ListIterator(types.SimpleIteratorType):  # type: ignore[misc]
+    """It reads the length at each step, as Python's does, so the list may grow meanwhile."""
+
+    def __init__(self, container: ListType) -> None:
+        self.container = container
+        super().__init__(f"iter({container})", container.element)
+
+
+@register_model(_ListIterator)
+class _IteratorModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _ListIterator) -> None:
+        members = [("list", kind.container), ("next", types.EphemeralPointer(types.int64))]
+        super().__init__(manager, kind, members)
+
+
+@lower_builtin("getiter", ListType)  # type: ignore[untyped-decorator]
+def _begin(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    iterator = context.make_helper(builder, sig.return_type)
+    iterator.list, iterator.next = args[0], cgutils.alloca_once_value(builder, _I64(0))
+    return iterator._getvalue()
+
+
+@lower_builtin("iternext", _ListIterator)  # type: ignore[untyped-decorator]
+def _advance(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    iterator, kind = context.make_helper(builder, sig.args[0], args[0]), sig.args[0].container
+    result, k = context.make_helper(builder, sig.return_type), builder.load(iterator.next)
+    length = context.get_function(len, signature(types.int64, kind))(builder, [iterator.list])
+    result.second = has_next = builder.icmp_signed("<", k, length)
+    with builder.if_then(has_next):
+        item = context.get_function(operator.getitem, signature(kind.element, kind, types.int64))
+        result.first = item(builder, [iterator.list, k])
+        builder.store(builder.add(k, _I64(1)), iterator.next)
+    return result._getvalue()

@@ -1,0 +1,269 @@
+"""How a heap becomes an argument of a kernel or of an `njit` function."""
+
+import functools
+import hashlib
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, config, types
+from numba.core.extending import NativeValue, models, register_model, typeof_impl, unbox
+from numba.cuda.typing.typeof import typeof_impl as cuda_typeof_impl
+
+from .._primitives.instruction import F
+from .._primitives.simulator import in_simulated_kernel, require_argument
+from .registry import call, define, numba_type, signature_of, targets_gpu
+
+_I64 = ir.IntType(64)
+_CALLERS = {
+    "cuda": "a @cuda.jit kernel on the GPU",
+    "cpu": "a @numba.njit function",
+    "simulator": "a @cuda.jit kernel under NUMBA_ENABLE_CUDASIM=1",
+}
+
+
+class KernelArgument:
+    """An object that compiled code receives as its handle, packed into 64-bit words."""
+
+    _FROM_PYTHON = "the heap's own methods, such as h.malloc() and h.free()"
+
+    def __init__(self, backend: str, heap_kind: str, handle: Any) -> None:
+        self._backend, self._kind, self._handle = backend, heap_kind, handle
+        kinds = numba_type(handle.__class__)
+        fields = "".join("q" if kind == types.int64 else "i" for kind in kinds)
+        packed = struct.pack(f"<{fields}", *handle)
+        self._words = tuple(memoryview(packed + bytes(-len(packed) % 8)).cast("q"))
+        # Under this name, Numba's dispatchers find the type without calling back into Python.
+        self._numba_type_: WordsType = heap_type(backend, heap_kind, len(self._words))
+
+    def _require_usable(self) -> None:
+        """Raise if the object is no longer fit to be passed."""
+
+    def _words_for(self, backend: str) -> tuple[int, ...]:
+        self._require_usable()
+        _require_backend(self._backend, backend)
+        return self._words
+
+    def _cpu_words(self) -> tuple[int, ...]:
+        return self._words_for("cpu")
+
+    @property
+    def value(self) -> tuple[int, ...]:
+        """Private: what numba-cuda's launcher passes to a kernel."""
+        return self._words_for("cuda")
+
+
+class ContainerArgument(KernelArgument):
+    """A container that compiled code receives as its heap's words, and then its own."""
+
+    def __init__(self, heap: KernelArgument, own: tuple[int, ...], kind: "WordsType") -> None:
+        super().__init__(heap._backend, heap._kind, heap._handle)
+        self._own, self._words, self._numba_type_ = own, heap._words + own, kind
+
+
+def _require_backend(actual: str, needed: str) -> None:
+    if actual != needed:
+        raise TypeError(
+            f"a heap with backend={actual!r} belongs in {_CALLERS[actual]}, "
+            f"but was passed to {_CALLERS[needed]}, which needs backend={needed!r}"
+        )
+
+
+_WORD = types.CPointer(types.uint8)
+"""Not an integer type, because numba-cuda's launcher passes pointers several times faster."""
+
+
+class WordsType(types.Type):  # type: ignore[misc]
+    """The type of a heap's handle, and of any words after it. Its name holds a digest of
+    gpualloc's source, so that `cache=True` never serves code that another version compiled."""
+
+    def __init__(self, name: str, backend: str, heap_kind: str, words: int) -> None:
+        self.backend, self.heap_kind, self.title = backend, heap_kind, name
+        self.types, self.count = (_WORD,) * words, words
+        types.Type.__init__(self, f"{name}({backend}, {heap_kind}, {source_digest()})")
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.types)
+
+
+class HeapType(WordsType):
+    def __init__(self, backend: str, heap_kind: str, words: int) -> None:
+        super().__init__("Heap", backend, heap_kind, words)
+
+
+class Launchable(WordsType, types.EnumMember):  # type: ignore[misc]
+    """The launcher takes few kinds of type, but passes an enum member's `value` as its `dtype`.
+
+    A tuple would do too, but Numba would then take `len()` for the number of words.
+    """
+
+    @functools.cached_property
+    def dtype(self) -> Any:
+        return types.UniTuple(_WORD, self.count)
+
+    @property
+    def key(self) -> str:
+        return str(self.name)
+
+
+class _GpuHeapType(HeapType, Launchable):
+    pass
+
+
+register_model(HeapType)(models.TupleModel)
+register_model(_GpuHeapType)(models.TupleModel)
+
+
+@functools.cache
+def heap_type(backend: str, heap_kind: str, words: int) -> HeapType:
+    return (_GpuHeapType if backend == "cuda" else HeapType)(backend, heap_kind, words)
+
+
+def word_count(handle_class: type) -> int:
+    return -(-sum(int(kind.bitwidth) for kind in numba_type(handle_class)) // 64)
+
+
+@functools.cache
+def source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+@typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]
+def _typeof(heap: KernelArgument, context: Any) -> WordsType:
+    if context.purpose.name == "constant":
+        raise TypeError(
+            f"a {type(heap).__name__} cannot be captured as a global or closure variable, because "
+            "its address would be compiled into the code; pass it as an argument"
+        )
+    return heap._numba_type_
+
+
+@cuda_typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]
+def _typeof_for_gpu(heap: KernelArgument, context: Any) -> WordsType:
+    found: WordsType = _typeof(heap, context)
+    _require_backend(heap._backend, "cuda")
+    return found
+
+
+def from_integers(context: Any, builder: Any, kind: WordsType, integers: Iterable[Any]) -> Any:
+    """Emit a value of `kind` from its words, given as 64-bit integers."""
+    pointer = context.get_value_type(_WORD)
+    return context.make_tuple(builder, kind, [builder.inttoptr(n, pointer) for n in integers])
+
+
+@unbox(WordsType)  # type: ignore[untyped-decorator]
+def _unbox(kind: WordsType, heap: Any, c: Any) -> Any:
+    result = cgutils.alloca_once(c.builder, c.context.get_value_type(kind), zfill=True)
+    words = c.pyapi.call_method(heap, "_cpu_words", ())
+    failed = cgutils.is_null(c.builder, words)
+    with c.builder.if_then(c.builder.not_(failed)):
+        numbers = (c.pyapi.tuple_getitem(words, i) for i in range(kind.count))
+        integers = map(c.pyapi.long_as_longlong, numbers)
+        c.builder.store(from_integers(c.context, c.builder, kind, integers), result)
+        c.pyapi.decref(words)
+    return NativeValue(c.builder.load(result), is_error=failed)
+
+
+Select = Callable[[str], Callable[..., Any]]
+"""Maps the name of a kind of heap to the device function that does a public function's work."""
+
+
+def heap_function(select: Select) -> Callable[[F], F]:
+    """Make a public function of a heap and integers callable from compiled code."""
+
+    def register(function: F) -> F:
+        names = list(function.__annotations__)
+
+        def typer(context: Any, heap: Any, *args: Any) -> Any:
+            require_heap_type(context, heap, function.__name__)
+            for name, given in zip(names[1:], args, strict=False):
+                require_integer_type(given, f"{function.__name__}(): {name}")
+            work = signature_of(select(heap.heap_kind))
+            return work.replace(args=(heap, *work.args[1:]))
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return call_on_heap(context, builder, select(signature.args[0].heap_kind), *args)
+
+        define(function, typer, lower)
+        return function
+
+    return register
+
+
+@functools.cache
+def taking_a_heap(work: Callable[[Any, int], int]) -> Callable[[KernelArgument, int], int]:
+    """A device function of a handle and a value, as one that a launch can pass a heap to."""
+
+    def function(h: KernelArgument, value: int) -> int:
+        return work(h._handle, value)
+
+    function.__qualname__ = work.__qualname__
+    return heap_function(lambda heap_kind: work)(function)
+
+
+def call_on_heap(context: Any, builder: Any, work: Any, heap: Any, *args: Any) -> Any:
+    """Emit a call of a device function, with the handle that starts the words of `heap`."""
+    words = [builder.ptrtoint(word, _I64) for word in cgutils.unpack_tuple(builder, heap)]
+    handle = unpack_handle(context, builder, signature_of(work).args[0], words)
+    return call(context, builder, work, (handle, *args))
+
+
+def unpack_handle(context: Any, builder: Any, handle_type: Any, words: list[Any]) -> Any:
+    """Emit a handle from the 64-bit integers that it is packed into."""
+    fields, place = [], 0
+    for kind in handle_type:
+        shifted = builder.lshr(words[place // 64], _I64(place % 64))
+        fields.append(builder.trunc(shifted, ir.IntType(kind.bitwidth)))
+        place += kind.bitwidth
+    return context.make_tuple(builder, handle_type, fields)
+
+
+def require_heap_type(context: Any, given: Any, function_name: str) -> None:
+    if not isinstance(given, HeapType):
+        raise TypeError(f"{function_name}() takes a heap first, not {describe(given)}")
+    require_target(context, given)
+
+
+def require_target(context: Any, kind: WordsType) -> None:
+    _require_backend(kind.backend, "cuda" if targets_gpu(context) else "cpu")
+
+
+def describe(kind: Any) -> str:
+    """A type's name, short enough for an error message."""
+    if isinstance(kind, types.Record):
+        return f"records of ({', '.join(f'{n}: {describe(t)}' for n, t in kind.members)})"
+    if isinstance(kind, types.Array):
+        return f"a {kind.ndim}-d array of {describe(kind.dtype)}"
+    return f"a {kind.title}" if isinstance(kind, WordsType) else str(kind)
+
+
+def require_integer_type(given: Any, what: str) -> None:
+    # While types are still being inferred, a variable may be seen as a boolean first.
+    if not isinstance(given, types.Integer | types.Boolean):
+        hint = "; Numba makes a float of `/`, and of a variable that is both uint64 and signed"
+        hint = hint if given in types.real_domain else ""
+        raise TypeError(f"{what} must be an integer, not {describe(given)}{hint}")
+
+
+def interpreted_handle(heap: Any, function_name: str, kind: type = HeapType) -> Any:
+    """The handle of a heap that uncompiled code has passed to a device function."""
+    if not isinstance(heap, KernelArgument) or not isinstance(heap._numba_type_, kind):
+        raise TypeError(f"{function_name}() takes a heap first, not {type(heap).__name__}")
+    heap._require_usable()
+    if in_simulated_kernel():
+        require_argument(heap)
+        _require_backend(heap._backend, "simulator")
+    elif heap._backend == "cuda" or (heap._backend == "cpu" and not config.DISABLE_JIT):
+        raise TypeError(
+            f"{function_name}() on this heap can only be called in {_CALLERS[heap._backend]}; "
+            f"from Python use {heap._FROM_PYTHON}"
+        )
+    return heap._handle

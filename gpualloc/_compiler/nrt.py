@@ -1,0 +1,147 @@
+"""Taking the place of the `malloc` and `free` that numba-cuda's runtime (NRT) calls.
+
+A kernel is linked with NRT's own source, in which those two are renamed. Linking functions
+named `malloc` and `free` is no way: without LTO the call then jumps to an invalid address.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import cuda
+from numba.core import types
+from numba.core.typing import signature
+from numba.cuda.extending import intrinsic
+
+from .._base.errors import GpuAllocError
+from .bulk import lower_fill
+from .handle_type import KernelArgument, from_integers
+from .registry import define
+
+_MALLOC, _FREE = "gpualloc_nrt_malloc", "gpualloc_nrt_free"
+# An array belongs to one thread. Counting its references for the whole device would fence
+# at each count.
+_PREAMBLE = f"""
+#include <cuda/atomic>
+extern "C" __device__ long long {_MALLOC}(long long nbytes);
+extern "C" __device__ long long {_FREE}(long long address);
+// Every place where an array may die would otherwise get a copy.
+static __device__ __noinline__ void free_once(void* p) {{ {_FREE}((long long) p); }}
+#define malloc(nbytes) ((void*) {_MALLOC}(nbytes))
+#define free(p) free_once(p)
+#include "memsys.cuh"
+#define thread_scope_device thread_scope_thread
+"""
+
+
+def enable() -> None:
+    """Turn NRT on for the process, while that is still safe."""
+    from numba.cuda import config
+    from numba.cuda.descriptor import cuda_target
+    from numba.cuda.memory_management import nrt  # noqa: F401 - it reads the environment
+    from numba.cuda.np import arrayobj
+
+    if not config.CUDA_ENABLE_NRT and cuda_target.target_context._registries:
+        # Numba would reuse functions that count no references, and free arrays still in use.
+        raise GpuAllocError(
+            "heap_jit needs Numba's runtime, but a kernel has already been compiled without it. "
+            "Call heap_jit before the first launch, or set NUMBA_CUDA_ENABLE_NRT=1"
+        )
+    config.CUDA_ENABLE_NRT = True
+    # Numba's own fill stores single bytes, which takes far longer than the allocation.
+    arrayobj._zero_fill_array_method = _zero_fill
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _zero_fill(_: Any, kind: Any) -> Any:
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        array = context.make_array(kind)(context, builder, args[0])
+        start = builder.ptrtoint(array.data, array.nitems.type)
+        nbytes, zero = (
+            builder.mul(array.itemsize, array.nitems),
+            context.get_constant(types.int32, 0),
+        )
+        return lower_fill(context, builder, None, (start, nbytes, zero))
+
+    return signature(types.none, kind), lower
+
+
+def jit(
+    kernel: Callable[..., None],
+    heap: KernelArgument,
+    malloc: Callable[..., int],
+    free: Callable[..., None],
+    options: dict[str, Any],
+) -> Any:
+    """As `cuda.jit`, with NRT's allocations sent to two heap functions."""
+    if heap._backend == "simulator":  # where NumPy itself runs
+        return cuda.jit(kernel, **options)
+    heap._require_usable()
+    lto = cuda.jit(kernel, **options).targetoptions["lto"]
+    code = allocator_code(heap, malloc, free, cuda.get_current_device().compute_capability, lto)
+    link = _Links([*options.get("link", ()), *code])
+    extensions = [*options.get("extensions", ()), _LaunchCheck(heap)]
+    return cuda.jit(kernel, **options | {"link": link, "extensions": extensions})
+
+
+class _Links(list[Any]):
+    """Numba appends its own NRT to a kernel's links, and here that is declined."""
+
+    def append(self, code: Any) -> None:
+        if getattr(code, "name", None) != "nrt.cu":
+            super().append(code)
+
+
+class _LaunchCheck:
+    """Keeps the heap alive with its kernel, and refuses a launch once it has been closed."""
+
+    def __init__(self, heap: KernelArgument) -> None:
+        self._heap = heap
+
+    def prepare_args(self, kind: Any, value: Any, **_: Any) -> tuple[Any, Any]:
+        self._heap._require_usable()
+        return kind, value
+
+
+def allocator_code(
+    heap: KernelArgument,
+    malloc: Callable[..., int],
+    free: Callable[..., None],
+    capability: tuple[int, int],
+    lto: bool,
+) -> list[Any]:
+    """NRT over two heap functions, to link, with the heap's handle compiled in."""
+    from numba.cuda.memory_management.nrt import NRT_LIBRARY
+
+    this_heap = _constant(heap._numba_type_, heap._words)
+
+    def c_malloc(nbytes: int) -> int:
+        return malloc(this_heap(), nbytes)
+
+    def c_free(address: int) -> int:
+        free(this_heap(), address)
+        return 0
+
+    source = NRT_LIBRARY.data.replace('#include "memsys.cuh"', "")  # it has no include guard
+    linkable = [cuda.CUSource(_PREAMBLE + source, "gpualloc_nrt.cu", nrt=True)]
+    for name, function in ((_MALLOC, c_malloc), (_FREE, c_free)):
+        code, _ = cuda.compile(
+            function,
+            types.int64(types.int64),
+            cc=capability,
+            abi_info={"abi_name": name},
+            output="ltoir" if lto else "ptx",
+        )
+        linkable.append(cuda.LTOIR(code, name) if lto else cuda.PTXSource(code.encode(), name))
+    return linkable
+
+
+def _constant(kind: Any, words: tuple[int, ...]) -> Callable[[], Any]:
+    def this_heap() -> Any:
+        raise NotImplementedError("it is only ever compiled")
+
+    def lower(context: Any, builder: Any, *_: Any) -> Any:
+        integers = (context.get_constant(types.int64, word) for word in words)
+        return from_integers(context, builder, kind, integers)
+
+    define(this_heap, lambda context: signature(kind), lower)
+    return this_heap

@@ -1,0 +1,129 @@
+"""Compiling the functions that turn addresses into lists and records, and back."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.core.typing import signature
+from numba.np import numpy_support
+
+from .._primitives.instruction import F
+from . import items
+from .arrays import address_and_size, size_of
+from .container_types import ListType, own_words
+from .dead_stores import keep_stores_through
+from .dtypes import ITEM_KINDS, RECORD_KIND, element_type, fingerprint
+from .handle_type import Select, call_on_heap, describe, require_heap_type, require_integer_type
+from .registry import define
+
+
+def list_function(select: Select) -> Callable[[F], F]:
+    """Compile `function(h[, p], dtype)` as a list. The work takes the dtype's fingerprint."""
+
+    def register(function: F) -> F:
+        name = function.__name__
+
+        def typer(context: Any, heap: Any, *args: Any) -> Any:
+            require_heap_type(context, heap, name)
+            *addresses, dtype = args
+            for address in addresses:
+                require_integer_type(address, f"{name}(): p")
+            result = ListType(heap, element_type(dtype, name, ITEM_KINDS))
+            return signature(result, heap, *[types.int64] * len(addresses), dtype)
+
+        def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+            kind = sig.return_type
+            mark = fingerprint(numpy_support.as_dtype(kind.element))
+            values = *args[:-1], context.get_constant(types.int64, mark)
+            address = call_on_heap(context, builder, select(kind.heap_kind), *values)
+            words = cgutils.unpack_tuple(builder, args[0])
+            words.append(builder.inttoptr(address, words[0].type))
+            return context.make_tuple(builder, kind, words)
+
+        define(function, typer, lower)
+        return function
+
+    return register
+
+
+def new_record_function(select: Select) -> Callable[[F], F]:
+    """Compile `function(h, dtype)` as the work on a record's size."""
+
+    def register(function: F) -> F:
+        def typer(context: Any, heap: Any, dtype: Any) -> Any:
+            require_heap_type(context, heap, function.__name__)
+            element_type(dtype, function.__name__, RECORD_KIND)
+            return signature(types.int64, heap, dtype)
+
+        def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+            nbytes = size_of(context, sig.args[1].dtype)
+            return call_on_heap(context, builder, select(sig.args[0].heap_kind), args[0], nbytes)
+
+        define(function, typer, lower)
+        return function
+
+    return register
+
+
+def record_function(function: F) -> F:
+    """Compile `function(p, dtype)` as the record at an address."""
+
+    def typer(context: Any, address: Any, dtype: Any) -> Any:
+        require_integer_type(address, f"{function.__name__}(): p")
+        return signature(element_type(dtype, function.__name__, RECORD_KIND), types.int64, dtype)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return items.get(context, builder, args[0], sig.return_type)
+
+    define(function, typer, lower)
+    keep_stores_through(function)
+    return function
+
+
+def address_function(function: F) -> F:
+    """Compile `function(x)` as the address of an array or a list."""
+
+    def typer(context: Any, x: Any) -> Any:
+        if not isinstance(x, types.Array | ListType):
+            raise not_addressable(function.__name__, describe(x))
+        return signature(types.int64, x)
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        if isinstance(sig.args[0], ListType):
+            return own_words(builder, sig.args[0], args[0])[0]
+        return address_and_size(context, builder, sig.args[0], args[0])[0]
+
+    define(function, typer, lower)
+    return function
+
+
+def not_addressable(function_name: str, given: str) -> TypeError:
+    return TypeError(f"{function_name}(): x must be an array or a heap list, not {given}")
+
+
+def freeing_function(select: Select) -> Callable[[F], F]:
+    """Compile `function(h, p)`, where `p` is an address or an array."""
+
+    def register(function: F) -> F:
+        def typer(context: Any, heap: Any, p: Any) -> Any:
+            require_heap_type(context, heap, function.__name__)
+            if isinstance(p, ListType):
+                raise list_given_to_free()
+            if not isinstance(p, types.Array):
+                require_integer_type(p, f"{function.__name__}(): p")
+            return signature(types.none, heap, p if isinstance(p, types.Array) else types.int64)
+
+        def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+            heap, p = args
+            if isinstance(sig.args[1], types.Array):
+                p = address_and_size(context, builder, sig.args[1], p)[0]
+            return call_on_heap(context, builder, select(sig.args[0].heap_kind), heap, p)
+
+        define(function, typer, lower)
+        return function
+
+    return register
+
+
+def list_given_to_free() -> TypeError:
+    return TypeError("heap_free(): p is a heap list, which is freed by its own free()")

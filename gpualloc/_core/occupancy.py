@@ -1,0 +1,109 @@
+"""What a heap holds, as plain data."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base import tables
+from .._base.sizes import format_size
+
+
+@dataclass(frozen=True)
+class SizeClassUse:
+    """The blocks of one usable size, or on a circular heap those up to a power of two."""
+
+    block_size: int
+    live_blocks: int
+    used_bytes: int
+    reserved_bytes: int
+    """The memory set aside for this size: live blocks, headers, free slots and page ends."""
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """A snapshot of a heap, from `Heap.occupancy()`. It prints as a table."""
+
+    size: int
+    """Everything the heap takes, bookkeeping included."""
+    live_blocks: int
+    used_bytes: int
+    """The sum of the live blocks' usable sizes."""
+    free_bytes: int
+    """Free pages and free slots, or free chunks."""
+    largest_free_block: int
+    """The largest request that would succeed now."""
+    failed_allocations: int
+    """Requests by kernels that got 0, since the heap was made or reset."""
+    classes: tuple[SizeClassUse, ...]
+    """One row for each size class that has live blocks, smallest first."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same figures as dicts, lists and ints, ready for `json.dumps`."""
+        return asdict(self) | {"classes": [asdict(row) for row in self.classes]}
+
+    def __str__(self) -> str:
+        lines = [
+            f"heap of {format_size(self.size)}: {self.live_blocks:,} live blocks use "
+            f"{format_size(self.used_bytes)} ({self.used_bytes / self.size:.1%})",
+            f"free {format_size(self.free_bytes)}, "
+            f"largest free block {format_size(self.largest_free_block)}, "
+            f"failed allocations {self.failed_allocations:,}",
+        ]
+        table = [_COLUMNS, *map(_cells, self.classes)] if self.classes else []
+        return "\n".join(lines + ["".join(f"{cell:>14}" for cell in row) for row in table])
+
+    def _repr_html_(self) -> str:
+        totals = {
+            "size": format_size(self.size),
+            "live blocks": f"{self.live_blocks:,}",
+            "used": f"{format_size(self.used_bytes)} ({self.used_bytes / self.size:.1%})",
+            "free": format_size(self.free_bytes),
+            "largest free block": format_size(self.largest_free_block),
+            "failed allocations": f"{self.failed_allocations:,}",
+        }
+        classes = tables.table(_COLUMNS, map(_cells, self.classes)) if self.classes else ""
+        return tables.facts("Occupancy", totals.items()) + classes
+
+
+_COLUMNS = "block size", "live blocks", "used", "reserved"
+
+
+def _cells(row: SizeClassUse) -> tuple[str, ...]:
+    used, reserved = format_size(row.used_bytes), format_size(row.reserved_bytes)
+    return format_size(row.block_size), f"{row.live_blocks:,}", used, reserved
+
+
+class PageMap(NamedTuple):
+    """What `Heap.plot()` draws."""
+
+    page_size: int
+    used_bytes: NDArray[np.int64]
+    block_size: NDArray[np.int64]
+    """Of the largest block in each page."""
+    rows: tuple[SizeClassUse, ...]
+
+
+class Survey(Protocol):
+    """A strategy's copy of its bookkeeping."""
+
+    def forget(self, addresses: NDArray[np.int64]) -> None:
+        """Count these blocks as free."""
+
+    def rows(self) -> tuple[SizeClassUse, ...]: ...
+    def free_bytes(self) -> int: ...
+    def largest_free_block(self) -> int: ...
+
+
+def summarise(size: int, failed_allocations: int, survey: Survey) -> Occupancy:
+    rows = survey.rows()
+    return Occupancy(
+        size=size,
+        live_blocks=sum(row.live_blocks for row in rows),
+        used_bytes=sum(row.used_bytes for row in rows),
+        free_bytes=survey.free_bytes(),
+        largest_free_block=survey.largest_free_block(),
+        failed_allocations=failed_allocations,
+        classes=rows,
+    )

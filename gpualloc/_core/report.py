@@ -1,0 +1,85 @@
+"""Where kernels record failures and misuse, for `Heap.check()` to raise later.
+
+The record is the `BYTES` just below a heap's origin. Counts only ever grow; the
+host remembers how far it has read, and re-arms the "first" notes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._compiler.registry import device
+from .._primitives.atomics import cas_relaxed, fetch_add_relaxed, load_relaxed, store_relaxed
+from .._primitives.integers import count_bits, scramble
+from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
+
+# Kinds of incident.
+NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
+UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
+BAD_INDEX, EMPTY_POP, BAD_LIST, BAD_ROW, BAD_STORE = 9, 10, 11, 12, 13
+WRONG_KIND = 14
+
+# A tally is one cache line: a count, and a note of the first incident's kind, value and size.
+_COUNT, _KIND, _VALUE, _SIZE = 0, 8, 16, 24
+_TALLY_BYTES = 128
+
+# Tallies, by index. Failures come by the million, so their count is spread over shards.
+MISUSE, CORRUPTION, FAILURES, _FIRST_SHARD = range(4)
+_SHARDS = 8
+_TALLIES = _FIRST_SHARD + _SHARDS
+BYTES = _TALLIES * _TALLY_BYTES
+
+MAILBOX = -BYTES + _TALLY_BYTES - 8
+"""From the origin, a spare word in which a kernel answers a call from the host."""
+QUARANTINE = MAILBOX - 8
+"""From the origin, the word that holds the address of a debug heap's quarantine."""
+EPOCH = QUARANTINE - 8
+"""From the origin, a word that no other heap, and no other reset of this one, has had."""
+
+
+@device
+def note(origin: int, tally: int, kind: int, value: int, size: int) -> None:
+    """Count one incident, and keep its details if it is the first."""
+    address = origin - BYTES + tally * _TALLY_BYTES
+    fetch_add_relaxed(address + _COUNT, 1)
+    if cas_relaxed(address + _KIND, 0, kind) == 0:
+        store_relaxed(address + _VALUE, value)
+        store_relaxed(address + _SIZE, size)
+
+
+@device
+def note_failure(origin: int, nbytes: int) -> None:
+    """Count a request that got no memory, with one atomic for all its heap's lanes here."""
+    warp = match_any64(active_lanes(), origin)
+    if warp & lanes_below() == 0:
+        shard = origin - BYTES + (_FIRST_SHARD + scramble(entropy()) % _SHARDS) * _TALLY_BYTES
+        fetch_add_relaxed(shard + _COUNT, count_bits(warp))
+        # The shard's own flag keeps all but its first callers off the shared note.
+        if load_relaxed(shard + _KIND) == 0:
+            store_relaxed(shard + _KIND, NO_MEMORY)
+            first = origin - BYTES + FAILURES * _TALLY_BYTES
+            if cas_relaxed(first + _KIND, 0, NO_MEMORY) == 0:
+                store_relaxed(first + _VALUE, nbytes)
+
+
+class Tally(NamedTuple):
+    total: int
+    """Incidents since the heap was made or reset."""
+    kind: int
+    value: int
+    size: int
+
+
+def parse(record: NDArray[np.uint8], tally: int) -> Tally:
+    """One tally, from a host copy of the record."""
+    words = record.view(np.int64).reshape(_TALLIES, -1)
+    counted = words[_FIRST_SHARD:] if tally == FAILURES else words[tally : tally + 1]
+    total = counted[:, _COUNT // 8].sum()
+    return Tally(int(total), *(int(words[tally, place // 8]) for place in (_KIND, _VALUE, _SIZE)))
+
+
+def flag_addresses(origin: int, tally: int) -> list[int]:
+    """The words to zero so that the tally's next incident is noted as the first."""
+    shards = range(_FIRST_SHARD, _TALLIES) if tally == FAILURES else ()
+    return [origin - BYTES + index * _TALLY_BYTES + _KIND for index in (tally, *shards)]

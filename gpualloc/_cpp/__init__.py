@@ -1,1 +1,0 @@
-"""The device functions for CUDA C++, compiled from the same Python source."""

@@ -1,0 +1,1 @@
+"""What kernels call: `heap_malloc` and the rest, arrays and lists."""

@@ -1,0 +1,1 @@
+"""What host code calls: `Heap`, `Ragged` and `heap_jit`."""

@@ -1,0 +1,44 @@
+"""Rows on the host, from (offsets, values) to other libraries' types."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.optional import optional
+
+Converter = Callable[[NDArray[np.int64], NDArray[Any]], Any]
+
+
+def as_lists(offsets: NDArray[np.int64], values: NDArray[Any]) -> list[list[Any]]:
+    items = values.tolist()
+    return [items[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
+
+
+def arrow_converter(dtype: np.dtype[Any]) -> Converter:
+    """It is made before the export, so that what cannot work fails at once."""
+    pa = optional("pyarrow", "to_arrow()", "'gpualloc[arrow]'")
+
+    def column(values: NDArray[Any]) -> Any:
+        if values.ndim > 1:
+            inner = values.reshape(len(values) * values.shape[1], *values.shape[2:])
+            return pa.FixedSizeListArray.from_arrays(column(inner), values.shape[1])
+        if names := values.dtype.names:
+            return pa.StructArray.from_arrays([column(values[name]) for name in names], names)
+        if values.dtype.kind == "c":  # Arrow has no complex numbers
+            parts = column(values.real), column(values.imag)
+            return pa.StructArray.from_arrays(parts, ["real", "imag"])
+        return pa.array(np.ascontiguousarray(values))
+
+    try:
+        column(np.empty(0, dtype))
+    except pa.ArrowException as error:
+        raise TypeError(f"Arrow cannot hold dtype {dtype}: {error}") from None
+    return lambda offsets, values: pa.LargeListArray.from_arrays(offsets, column(values))
+
+
+def awkward_converter() -> Converter:
+    ak = optional("awkward", "to_awkward()", "'gpualloc[awkward]'")
+    return lambda offsets, values: ak.unflatten(ak.from_numpy(values), np.diff(offsets))

@@ -1,0 +1,361 @@
+"""The heap as the host sees it."""
+
+import contextlib
+import itertools
+import math
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .._base import tables
+from .._base.errors import (
+    GpuAllocError,
+    HeapClosedError,
+    HeapExhaustedError,
+    HeapLeakWarning,
+    InvalidFreeError,
+)
+from .._base.optional import optional
+from .._base.sizes import format_size, integer, parse_size
+from .._compiler.dtypes import array_form, element_dtype, item_dtype
+from .._compiler.handle_type import KernelArgument
+from .._core import report
+from .._core.occupancy import Occupancy
+from .._core.operations import INT64_MAX
+from .._debug.keeper import DebugKeeper
+from .._debug.leaks import Leaks
+from .._linked.kinds import KINDS, kind_name
+from .._memory import Access, Memory, Work, choose_backend, source_for
+from .gather import gather
+from .incidents import Incidents
+from .keepers import new_keeper
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MIN_SIZE = 1 << 20
+_epochs = itertools.count(1)
+
+
+class Heap(KernelArgument):
+    """One reserved stretch of memory that kernels allocate from. Pass it as a kernel argument.
+
+    `size` is everything the heap takes, bookkeeping included: bytes, text such as
+    "512MiB" or "1.5 GB", or a share of the free memory such as "80%".
+    `backend` is "cuda", "cpu" or "simulator"; by default the simulator under
+    NUMBA_ENABLE_CUDASIM=1, else the GPU. `strategy` is "scatter", which is fast and
+    lock-free, or "circular", whose blocks have exact sizes. `page_size` is a power of two,
+    by default chosen from the size. `debug` adds guards, poison and a leak report, and takes
+    time and memory. `device` is a GPU's number, by default the current one.
+
+    Methods first wait for kernels in flight on every stream, or only on `stream`.
+    """
+
+    def __init__(
+        self,
+        size: int | str,
+        *,
+        backend: str | None = None,
+        strategy: str = "scatter",
+        page_size: int | str | None = None,
+        debug: bool = False,
+        device: int | None = None,
+    ) -> None:
+        name = kind_name(strategy, debug)
+        parse_size(size, "size", lambda share: 0)  # a typo is named before a missing GPU is
+        page_bytes = None if page_size is None else parse_size(page_size, "page_size")
+        backend = choose_backend(backend)
+        source = source_for(backend, device)
+        self._size = parse_size(size, "size", source.share_of_free)
+        if self._size < _MIN_SIZE:
+            raise ValueError(
+                f"a heap takes at least 1 MiB, but size {size!r} is {self._size} bytes"
+            )
+
+        memory = source.reserve(self._size)
+        self._keeper = new_keeper(strategy, debug, memory.address, self._size, page_bytes, backend)
+        self._strategy = strategy
+        super().__init__(backend, name, self._keeper.handle)
+        self._memory: Memory | None = memory
+        self._device = source.device
+        self._lock = threading.RLock()
+        self._abandoned: deque[tuple[int, int]] = deque()
+        self.reset()
+
+    @property
+    def size(self) -> int:
+        """The bytes that the heap takes, bookkeeping included."""
+        return self._size
+
+    @property
+    def backend(self) -> str:
+        """Where the heap lives: "cuda", "cpu" or "simulator"."""
+        return self._backend
+
+    @property
+    def strategy(self) -> str:
+        """How the heap places its blocks: "scatter" or "circular"."""
+        return self._strategy
+
+    @property
+    def page_size(self) -> int:
+        """The bytes in a page. On a scatter heap, a block above half of this takes whole pages."""
+        return self._keeper.page_size
+
+    @property
+    def device(self) -> int | None:
+        """The number of the heap's GPU, or None on the host."""
+        return self._device
+
+    @property
+    def debug(self) -> bool:
+        """Whether the heap was made with `debug=True`."""
+        return isinstance(self._keeper, DebugKeeper)
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close()` has been called."""
+        return self._memory is None
+
+    def occupancy(self, *, stream: Any = None) -> Occupancy:
+        """What the heap holds now."""
+        with self._access(stream) as memory:
+            return self._keeper.occupancy(memory, self._incidents.total(memory, report.FAILURES))
+
+    def plot(self, *, stream: Any = None) -> "Figure":
+        """A matplotlib Figure: the pages by block size and by fullness, and each class's bytes.
+
+        On a debug heap, guards and blocks in quarantine count as used.
+        """
+        optional("matplotlib", "Heap.plot()", "'gpualloc[plots]'")
+        from .plot import draw
+
+        with self._access(stream) as memory:
+            pages = self._keeper.page_map(memory)
+        return draw(pages, self.strategy + " debug" * self.debug, self._size)
+
+    def capacity(self, nbytes: int | str, *, stream: Any = None) -> int:
+        """How many blocks of `nbytes` are sure to be granted, however many threads ask at once.
+
+        It holds while only that size is asked for and nothing is freed. On an empty
+        heap it is exact. A circular heap promises it only to one thread at a time.
+        """
+        nbytes = parse_size(nbytes, "nbytes")
+        with self._access(stream) as memory:
+            return self._keeper.capacity(memory, nbytes)
+
+    def check(self, exhaustion: bool = True, *, stream: Any = None) -> None:
+        """Raise for what kernels did since the last check, and clear that record.
+
+        `InvalidFreeError` for misuse comes first, then `HeapExhaustedError` for requests
+        that got 0, unless `exhaustion` is False. Ahead of both, a debug heap raises
+        `HeapCorruptionError` for stray writes; no kernel may be using it meanwhile.
+        """
+        with self._access(stream) as memory:
+            if isinstance(self._keeper, DebugKeeper):
+                self._keeper.inspect(memory)
+                self._incidents.raise_corruption(memory)
+            self._incidents.raise_misuse(memory)
+            if exhaustion:
+                self._incidents.raise_failures(memory)
+
+    def verify(self, *, stream: Any = None) -> None:
+        """Audit all bookkeeping, and raise `HeapCorruptionError` at the first disagreement.
+
+        No kernel may be using the heap meanwhile.
+        """
+        with self._access(stream) as memory:
+            self._keeper.verify(memory)
+
+    def leaks(self) -> Leaks:
+        """The live blocks of a debug heap, with the size and the thread that asked for each."""
+        with self._access(None) as memory:
+            if not isinstance(self._keeper, DebugKeeper):
+                raise ValueError("only a heap made with debug=True records who holds its blocks")
+            return self._keeper.leaks(memory)
+
+    def malloc(self, nbytes: int | str, *, stream: Any = None) -> int:
+        """The address of a new block, or `HeapExhaustedError`."""
+        nbytes = parse_size(nbytes, "nbytes")
+        with self._access(stream) as memory:
+            operation = KINDS[self._kind].operations.host_malloc
+            address = self._call(memory, operation, min(nbytes, INT64_MAX))
+            if address == 0:
+                now = self._keeper.occupancy(memory, 0)
+                raise HeapExhaustedError(
+                    f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
+                    f"and the largest free block is {format_size(now.largest_free_block)}"
+                )
+            if isinstance(self._keeper, DebugKeeper):
+                self._keeper.credit_to_host(memory, address)
+            return address
+
+    def free(self, p: int, *, stream: Any = None) -> None:
+        """Free a block, or raise `InvalidFreeError`. 0 is ignored."""
+        p = integer(p, "p")
+        with self._access(stream) as memory:
+            operation = KINDS[self._kind].operations.host_free
+            if p and not (0 < p <= INT64_MAX and self._call(memory, operation, p)):
+                raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
+
+    def read(
+        self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
+    ) -> NDArray[Any]:
+        """A copy of the array at `p`, which must lie inside one live block."""
+        extents, element = array_form(shape, dtype)
+        nbytes = math.prod(extents) * element.itemsize
+        with self._access(stream) as memory:
+            data = memory.read(self._inside_a_block(memory, p, nbytes), nbytes)
+        return np.ndarray(extents, element, data)
+
+    def write(self, p: int, array: ArrayLike, *, stream: Any = None) -> None:
+        """Copy a host array to `p`, in C order. It must land inside one live block."""
+        data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
+        element_dtype(data.dtype)
+        with self._access(stream) as memory:
+            memory.write(self._inside_a_block(memory, p, data.nbytes), np.ascontiguousarray(data))
+
+    def gather(
+        self, addresses: Any, counts: Any, dtype: DTypeLike, *, stream: Any = None
+    ) -> tuple[Any, Any]:
+        """`(offsets, values)`: the first `counts[i]` items of each block, packed in one array.
+
+        The arguments are host or device arrays, and `counts` can be one integer. Each address
+        is a live block's start, or 0 with a count of 0. On the GPU the results are device arrays.
+        """
+        element = item_dtype(dtype, "gather")
+        with self._access(stream) as memory:
+            return gather(memory, self, addresses, counts, element)
+
+    def view(
+        self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
+    ) -> Any:
+        """The array at `p`, inside one live block, without a copy.
+
+        On the GPU it is a Numba device array that CuPy and PyTorch take through the CUDA
+        array interface or DLPack; on the host it is a NumPy array. It keeps the heap's
+        memory mapped after `close()`, but does not keep the block from being freed.
+        """
+        extents, element = array_form(shape, dtype)
+        with self._access(stream) as memory:
+            p = self._inside_a_block(memory, p, math.prod(extents) * element.itemsize)
+            if p % element.alignment:
+                raise ValueError(f"{p:#x} is not aligned to {element.alignment}, as {element} is")
+            return self._open_memory().view(p, extents, element)
+
+    def reset(self, *, stream: Any = None) -> None:
+        """Free every block, lists and `Ragged`s too, and forget recorded errors and failures."""
+        with self._access(stream) as memory:
+            self._keeper.clear(memory)
+            self._incidents, self._epoch = Incidents(self._handle.origin), next(_epochs)
+            memory.write(self._handle.origin + report.EPOCH, np.array([self._epoch]))
+
+    def close(self) -> None:
+        """Give the memory back, once kernels have finished and the last view is gone.
+
+        A debug heap warns of live blocks, with a `HeapLeakWarning`.
+        """
+        leaks = None
+        with self._lock:
+            with contextlib.suppress(GpuAllocError):  # already closed, or its context is lost
+                leaks = self.leaks() if self.debug else None
+            self._memory = None
+        if leaks:
+            warnings.warn(f"the heap was closed with {leaks}", HeapLeakWarning, stacklevel=2)
+
+    def __enter__(self) -> "Heap":
+        self._open_memory()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = ", strategy='circular'" * (self.strategy == "circular")
+        state += ", debug=True" * self.debug + ", closed" * self.closed
+        return f"<gpualloc.Heap of {format_size(self._size)}, backend={self._backend!r}{state}>"
+
+    def _repr_html_(self) -> str:
+        names = "backend", "device", "strategy", "debug", "closed"
+        facts = {name: str(getattr(self, name)) for name in names}
+        facts["page size"] = format_size(self.page_size)
+        settings = tables.facts("gpualloc.Heap", facts.items())
+        return settings + ("" if self.closed else self.occupancy()._repr_html_())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a heap cannot be pickled or copied: its addresses belong to this process")
+
+    def _require_usable(self) -> None:
+        self._open_memory().require_usable_by_kernels()
+
+    def _open_memory(self) -> Memory:
+        memory = self._memory
+        if memory is None:
+            raise HeapClosedError("the heap has been closed")
+        return memory
+
+    @contextlib.contextmanager
+    def _access(self, stream: Any) -> Iterator[Access]:
+        # A debug heap reads its blocks' own bytes, so it needs every stream to be at rest.
+        with self._lock, self._open_memory().access(None if self.debug else stream) as memory:
+            while self._abandoned:
+                p, epoch = self._abandoned.popleft()
+                if epoch == self._epoch:
+                    self._call(memory, KINDS[self._kind].operations.host_free, p)
+            yield memory
+
+    def _call(self, memory: Access, operation: Work, value: int) -> int:
+        return memory.call(operation, self, value, self._handle.origin + report.MAILBOX)
+
+    def _inside_a_block(self, memory: Access, p: int, nbytes: int) -> int:
+        p = integer(p, "p")
+        block = self._keeper.block_around(memory, p)
+        if p not in block:
+            raise ValueError(f"{p:#x} is not inside a live block of this heap")
+        if p + nbytes > block.stop:
+            raise ValueError(
+                f"{nbytes} bytes at {p:#x} pass the end of its block, "
+                f"which has {len(block)} bytes from {block.start:#x}"
+            )
+        return p
+
+
+class Tenancy:
+    """All that a `Ragged` or a pool may use of its heap, beyond the public methods.
+
+    A tenant keeps blocks from one call to the next. It loses them when the heap is reset or closed.
+    """
+
+    def __init__(self, heap: Heap) -> None:
+        self.heap, self.lock, self._epoch = heap, heap._lock, heap._epoch
+        self.access = heap._access
+        """A context manager that waits for `stream`, or for all streams, and yields an `Access`."""
+        self.require_usable_by_kernels = heap._require_usable
+
+    def ended_by(self) -> str | None:
+        """What has happened to the heap, "closed" or "reset", or None while the blocks last."""
+        if self.heap._memory is None:
+            return "closed"
+        return None if self.heap._epoch == self._epoch else "reset"
+
+    def keep_mapped(self) -> object:
+        """An object that keeps the heap's memory mapped, also after `close()`."""
+        return self.heap._open_memory()
+
+    def free_later(self, p: int) -> None:
+        """For finalisers, which can run in the middle of another call. The next call frees `p`."""
+        self.heap._abandoned.append((p, self._epoch))
+
+
+def require_gpu_heap(h: Heap, function_name: str) -> None:
+    """It is open, and on the current GPU."""
+    if not isinstance(h, Heap):
+        raise TypeError(f"{function_name}() takes a heap, not {type(h).__name__}")
+    if h.backend != "cuda":
+        raise TypeError(f"{function_name}() needs a heap on a GPU, not backend={h.backend!r}")
+    h._require_usable()

@@ -1,0 +1,114 @@
+"""What C++ calls: each public function, over a heap that is passed as an array of words.
+
+| version | kind | origin | the handle ... |
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._compiler import c_abi
+from .._compiler.c_abi import Capability, Words
+from .._compiler.handle_type import KernelArgument, source_digest, word_count
+from .._compiler.registry import device
+from .._core import report
+from .._core.operations import Operations
+from .kinds import KINDS
+
+VERSION, _KIND, _ORIGIN, _HANDLE = range(4)
+WORDS = _HANDLE + max(word_count(kind.strategy.handle) for kind in KINDS.values())
+"""The same for every kind of heap, so that a wrong one can be told."""
+_STRUCT = np.dtype([("words", np.int64, WORDS)])
+_KIND_NUMBERS = {name: number for number, name in enumerate(KINDS)}
+
+
+class Export(NamedTuple):
+    name: str
+    work: Callable[[Operations], Callable[..., Any]]
+    result: str
+    parameters: tuple[str, ...]
+    """In C++, after the heap."""
+
+
+_SIZE, _ADDRESS = "long long nbytes", "const void* p"
+EXPORTS = (
+    Export("heap_malloc", lambda operations: operations.malloc, "void*", (_SIZE,)),
+    Export("heap_free", lambda operations: operations.free, "void", (_ADDRESS,)),
+    Export("heap_calloc", lambda operations: operations.calloc, "void*", (_SIZE,)),
+    Export("heap_realloc", lambda operations: operations.realloc, "void*", (_ADDRESS, _SIZE)),
+    Export(
+        "heap_malloc_aligned",
+        lambda operations: operations.malloc_aligned,
+        "void*",
+        (_SIZE, "long long alignment"),
+    ),
+    Export(
+        "heap_malloc_pitched",
+        lambda operations: operations.malloc_pitched,
+        "void*",
+        ("long long width_bytes", "long long height", "long long* pitch"),
+    ),
+    Export("heap_block_size", lambda operations: operations.block_size, "long long", (_ADDRESS,)),
+)
+
+
+def version() -> int:
+    return int(source_digest(), 16)
+
+
+def symbol(kind: str, export: Export) -> str:
+    """It holds the version, so that a header and code that were not made together fail to link."""
+    return f"gpualloc_{source_digest()}_{kind}_{export.name}"
+
+
+def as_struct(h: KernelArgument) -> NDArray[Any]:
+    """The caller has checked that the heap is usable."""
+    words = version(), _KIND_NUMBERS[h._kind], h._handle.origin, *h._words
+    return np.array(words + (0,) * (WORDS - len(words)), np.int64).view(_STRUCT)
+
+
+@functools.cache
+def code(kind: str, capability: Capability, lto: bool) -> bytes:
+    functions = {symbol(kind, export): _for_c(kind, export) for export in EXPORTS}
+    return c_abi.compile_for_c(functions, capability, lto)
+
+
+def _for_c(name: str, export: Export) -> Callable[..., int]:
+    function, kind = export.work(KINDS[name].operations), _KIND_NUMBERS[name]
+    handle_at = c_abi.handle_reader(KINDS[name].strategy.handle, _HANDLE)
+
+    def of_one(words: Words, x: int) -> int:
+        if words[_KIND] != kind:
+            return _refuse(words[_ORIGIN])
+        return int(function(handle_at(words), x))
+
+    def of_two(words: Words, x: int, y: int) -> int:
+        if words[_KIND] != kind:
+            return _refuse(words[_ORIGIN])
+        return int(function(handle_at(words), x, y))
+
+    def free(words: Words, p: int) -> int:
+        if words[_KIND] != kind:
+            return _refuse(words[_ORIGIN])
+        function(handle_at(words), p)
+        return 0
+
+    def pitched(words: Words, width_bytes: int, height: int, pitch: Words) -> int:
+        if words[_KIND] != kind:
+            pitch[0] = 0
+            return _refuse(words[_ORIGIN])
+        p, pitch[0] = function(handle_at(words), width_bytes, height)
+        return int(p)
+
+    special = {"heap_free": free, "heap_malloc_pitched": pitched}
+    plain = of_one if len(export.parameters) == 1 else of_two
+    return special.get(export.name, plain)  # type: ignore[return-value]
+
+
+@device
+def _refuse(origin: int) -> int:
+    report.note(origin, report.MISUSE, report.WRONG_KIND, 0, 0)
+    return 0

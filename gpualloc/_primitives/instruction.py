@@ -1,0 +1,30 @@
+"""Declaring a primitive: a typed Python function, and the instruction that replaces its calls."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from llvmlite import ir
+
+I32 = Annotated[int, "32 bits"]
+"""An integer that fits one GPU register. A plain `int` is compiled as 64 bits."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+Emitter = Callable[..., Any]
+"""(the module `gpu` or `cpu`, IR builder, *arguments) -> a value, a list of values, or None."""
+
+EMITTERS: dict[Callable[..., Any], Emitter] = {}
+"""Every primitive. `_compiler.registry` teaches them to Numba."""
+
+
+def instruction(emit: Emitter) -> Callable[[F], F]:
+    def declare(function: F) -> F:
+        EMITTERS[function] = emit
+        return function
+
+    return declare
+
+
+def call_external(builder: Any, name: str, result: Any) -> Any:
+    """Emit a call, without arguments, of a function that is defined outside the module."""
+    known = builder.module.globals.get(name)
+    return builder.call(known or ir.Function(builder.module, ir.FunctionType(result, ()), name), ())

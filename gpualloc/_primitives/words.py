@@ -1,0 +1,25 @@
+"""Ordinary loads and stores, for memory that no other thread uses at the same time."""
+
+import ctypes
+from typing import Any
+
+from llvmlite import ir
+
+from .instruction import instruction
+
+_I64 = ir.IntType(64)
+
+
+@instruction(lambda target, builder, p: builder.load(target.pointer(builder, p, _I64), align=8))
+def load(address: int) -> int:
+    """The 64-bit word at an address."""
+    return ctypes.c_int64.from_address(address).value
+
+
+def _emit_store(target: Any, builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, target.pointer(builder, address, value.type), align=value.type.width // 8)
+
+
+@instruction(_emit_store)
+def store(address: int, value: int) -> None:
+    ctypes.c_int64.from_address(address).value = value

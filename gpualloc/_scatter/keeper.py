@@ -1,0 +1,44 @@
+"""The host's side of a scatter heap, as `Heap` uses it."""
+
+from .._core.occupancy import Occupancy, PageMap, summarise
+from .._memory import Access, Ints
+from . import audit, planning, survey
+from .survey import Pages
+
+
+class ScatterKeeper:
+    def __init__(
+        self, address: int, size: int, page_size: int | None, backend: str, skipped: int = 0
+    ) -> None:
+        """The first `skipped` bytes are left to the caller."""
+        page_size = planning.default_page_size(size) if page_size is None else page_size
+        self._size = size
+        self.handle = planning.plan(
+            address + skipped, size - skipped, page_size, concurrent=backend == "cuda"
+        )
+        self.page_size = self.handle.page_size
+
+    def clear(self, memory: Access) -> None:
+        planning.clear(self.handle, memory)
+
+    def survey(self, memory: Access) -> Pages:
+        return Pages(self.handle, memory)
+
+    def occupancy(self, memory: Access, failed_allocations: int) -> Occupancy:
+        return summarise(self._size, failed_allocations, self.survey(memory))
+
+    def page_map(self, memory: Access) -> PageMap:
+        return self.survey(memory).page_map()
+
+    def capacity(self, memory: Access, nbytes: int) -> int:
+        return self.survey(memory).capacity(nbytes)
+
+    def block_around(self, memory: Access, address: int) -> range:
+        return survey.block_around(self.handle, memory, address)
+
+    def blocks(self, memory: Access) -> tuple[Ints, Ints]:
+        """The address and the usable size of every live block, by address."""
+        return survey.live_blocks(self.handle, memory)
+
+    def verify(self, memory: Access) -> None:
+        audit.verify(self.handle, memory)

@@ -1,0 +1,99 @@
+"""The demo, the first program and the benchmark, run as a user runs them."""
+
+import json
+import re
+import shutil
+
+import pytest
+from threads import ROOT, python, why_no_gpu
+
+from gpualloc._cli.command import main
+
+TEXT = "naïve café  au\tlait\n\nsecond line here\n"
+
+
+def demo(capsys, *arguments):
+    status = main(["demo", *map(str, arguments)])
+    return status, *capsys.readouterr()
+
+
+def test_the_demo_runs_on_the_standard_library(capsys):
+    status, out, err = demo(capsys)
+    assert (status, err) == (0, "")
+    assert ("cpu, since there is no GPU" if why_no_gpu() else "cuda, on ") in out
+    for fact in ("allocations a second", "padding each word", "match plain Python", "0 live"):
+        assert fact in out
+
+
+@pytest.mark.parametrize(
+    ("data", "counts"),
+    [
+        *((TEXT.encode(e), "3 lines, 7 words") for e in ("utf-8", "utf-8-sig", "latin-1")),
+        *((TEXT.encode(e), "3 lines, 7 words") for e in ("utf-16", "utf-16-be", "utf-32")),
+        (TEXT.replace("\n", "\r\n").encode(), "3 lines, 7 words"),
+        (TEXT.replace("\n", "\r").encode("utf-16"), "3 lines, 7 words"),
+        (b"", "0 lines, 0 words"),
+        (b"\xef\xbb\xbf", "0 lines, 0 words"),
+        (b" \n \n", "2 lines, 0 words"),
+        (b"word " * 300_000, "1 lines, 300,000 words"),
+        (b"x" * 1_000_000, "1 lines, 1 words"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value[:4].hex(),
+)
+def test_the_demo_reads_text_as_people_save_it(capsys, tmp_path, data, counts):
+    (tmp_path / "text").write_bytes(data)
+    status, out, err = demo(capsys, tmp_path / "text")
+    assert (status, err) == (0, "")
+    assert re.search(counts.replace("s", "s?"), out) and "0 live blocks" in out
+
+
+def test_a_file_that_cannot_be_used_gets_one_line(capsys, tmp_path):
+    with (tmp_path / "huge").open("wb") as sparse:
+        sparse.truncate(1 << 40)
+    (tmp_path / "cut").write_bytes(TEXT.encode("utf-16")[:-1])
+    causes = {"missing": "No such file", ".": "directory", "huge": "too large", "cut": "UTF-16"}
+    for name, cause in causes.items():
+        status, out, err = demo(capsys, tmp_path / name)
+        assert (status, out, err.count("\n")) == (1, "", 1)
+        assert cause in err
+
+
+def test_the_demo_runs_from_a_built_wheel(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "gpualloc", source / "gpualloc")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    options = "--no-deps", "--no-build-isolation", "--no-index"
+    built = python("-m", "pip", "wheel", *options, source, cwd=tmp_path)
+    assert built.returncode == 0, built.stderr
+    python("-m", "pip", "install", *options, "--target", site, *tmp_path.glob("*.whl"))
+    shutil.rmtree(source)
+    assert sorted(path.name for path in site.glob("[!g]*")) == ["bin"]
+    (tmp_path / "text").write_text(TEXT)
+    # The working directory comes first on the path, so the installed copy is the one that runs.
+    done = python("-m", "gpualloc", "demo", tmp_path / "text", cwd=site)
+    assert "7 words" in done.stdout and done.returncode == 0, done.stderr
+
+
+def test_the_first_program_runs(backend):
+    if backend == "cpu":
+        pytest.skip("it is a CUDA kernel")
+    done = python("kernels/sum_squares.py")
+    assert "sums are right" in done.stdout, done.stderr
+
+
+def test_the_readme_shows_the_first_programs_kernel():
+    kernel = re.search(r"@cuda\.jit.*?heap_free\(h, p\)", (ROOT / "README.md").read_text(), re.S)
+    assert kernel[0] in (ROOT / "kernels/sum_squares.py").read_text()
+
+
+def test_the_quick_benchmark_writes_a_table_and_json(backend, tmp_path):
+    if backend == "simulator":
+        pytest.skip("the simulator is not benchmarked")
+    done = python("-m", "benchmarks", "--quick", "--backend", backend, "--output", tmp_path / "b")
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "b.json").read_text())
+    assert results["card"] in (tmp_path / "b.md").read_text()
+    ours = ["gpualloc", "gpualloc, circular"]
+    assert list(results["times"]) == [*ours, "bump floor", "store floor", "built-in malloc"]
+    assert all("median" in figure for name in ours for figure in results["times"][name].values())

@@ -1,0 +1,231 @@
+"""Growable lists, against Python's."""
+
+import numba
+import numpy as np
+import pytest
+from threads import NODE, assert_like_new, assert_refused, run
+
+import gpualloc as ga
+from gpualloc._compiler.launch import device_function, for_each, to_backend, to_host
+
+APPEND, APPEND_FIRST, POP, GET, SET, CLEAR, SUM, SUM_VIEW, IS_TRUE, FREE = range(10)
+
+
+def _new(i, h, out, unused):
+    out[i] = ga.heap_address(ga.heap_list(h, np.int32))
+
+
+def _obey(i, h, addresses, commands, out):
+    for step in range(commands.shape[1]):
+        items = ga.heap_list_at(h, addresses[i], np.int32)
+        command, x, result = commands[i, step, 0], commands[i, step, 1], 0
+        if command <= APPEND_FIRST:
+            result = items.append(x if command == APPEND else items[0])
+        elif command == POP:
+            result = items.pop()
+        elif command == GET:
+            result = items[x]
+        elif command == SET:
+            items[x] = 1000 + step
+        elif command == CLEAR:
+            items.clear()
+        elif command == SUM:
+            for item in items:
+                result += item
+        elif command == SUM_VIEW:
+            for item in items.view():
+                result += item
+        elif command == IS_TRUE:
+            result = len(items) if items else -1
+        else:
+            items.free()
+        out[i, step] = result
+
+
+def obey(h, addresses, commands):
+    """Each thread carries out its (command, argument) pairs on its list. Returns their results."""
+    addresses = np.array(addresses, np.int64, ndmin=1)
+    commands = np.broadcast_to(commands, (addresses.size, *np.shape(commands)[-2:])).copy()
+    arrays = addresses, commands, np.zeros(commands.shape[:2], np.int64)
+    there = [to_backend(array, h.backend) for array in arrays]
+    for_each(_obey, h.backend)(addresses.size, h, *there)
+    return to_host(there[-1]).tolist()
+
+
+def _script(rng, items, steps):
+    """Valid commands, with what they give on the Python list `items`."""
+    for step in range(steps):
+        command = rng.choice(FREE, p=np.array([50, 10, 15, 8, 8, 1, 2, 2, 4]) / 100)
+        if not items and APPEND_FIRST <= command <= SET:
+            command = APPEND
+        x, result = int(rng.integers(-len(items), max(len(items), 1))), 0
+        if command <= APPEND_FIRST:
+            items.append(x if command == APPEND else items[0])
+            result = 1
+        elif command in (POP, GET):
+            result = items.pop() if command == POP else items[x]
+        elif command == SET:
+            items[x] = 1000 + step
+        elif command == CLEAR:
+            items.clear()
+        else:
+            result = len(items) or -1 if command == IS_TRUE else sum(items)
+        yield command, x, result
+
+
+def test_lists_behave_as_pythons_across_launches_and_leave_nothing(either_heap, backend):
+    h, rng = either_heap, np.random.default_rng(6)
+    references = [[] for _ in range(3 if backend == "simulator" else 70)]
+    addresses = run(_new, h, np.zeros(len(references)))
+    for _ in range(3):
+        scripts = np.array([list(_script(rng, items, 120)) for items in references])
+        assert obey(h, addresses, scripts[..., :2]) == scripts[..., 2].tolist()
+        addresses, references = addresses[::-1], references[::-1]
+    obey(h, addresses, [(FREE, 0)])
+    h.check()
+    assert h.occupancy().live_blocks == 0
+
+
+@pytest.mark.parametrize(
+    ("commands", "error", "message"),
+    [
+        ([(GET, 1)], IndexError, "index 1, in a list or a row of length 1"),
+        ([(SET, -2)], ga.InvalidIndexError, "index -2, in a list"),
+        ([(GET, -(2**63))], ga.InvalidIndexError, "index -9223372036854775808"),
+        ([(POP, 0), (POP, 0)], ga.EmptyPopError, r"pop\(\) from an empty list"),
+        ([(FREE, 0), (FREE, 0)], ga.InvalidListError, "heap_list_at of 0x"),
+    ],
+)
+def test_misuse_is_recorded_and_reads_as_zero(h, commands, error, message):
+    assert obey(h, run(_new, h, 0), [(APPEND, 7), *commands])[0][-1] == 0
+    with pytest.raises(ga.InvalidFreeError, match=f"^1 invalid call.*{message}") as raised:
+        h.check()
+    assert isinstance(raised.value, error)
+    h.verify()
+
+
+def _other_dtype(i, h, out, addresses):
+    out[i] = ga.heap_address(ga.heap_list_at(h, addresses[i], np.float32))
+
+
+def test_only_a_live_list_of_the_dtype_is_found(h):
+    (p,) = run(_new, h, 0)
+    obey(h, p, [(APPEND, 7)])
+    header = h.read(p, 48, np.uint8)
+    assert run(_other_dtype, h, p)[0] == 0
+    assert obey(h, [0, h.malloc(48), p + 16, -16, p], [(SUM, 0)]) == [[0], [0], [0], [0], [7]]
+    with pytest.raises(ga.InvalidFreeError, match=r"^4 invalid calls.*no live list of that dtype"):
+        h.check()
+
+    h.reset()
+    starts_anywhere = h.backend == "cuda" or h.strategy == "circular"
+    assert h.malloc(48) == p or starts_anywhere
+    assert starts_anywhere or np.array_equal(h.read(p, 48, np.uint8), header)
+    assert obey(h, p, [(APPEND, 7)]) == [[0]]
+    with pytest.raises(ga.InvalidFreeError, match="heap_list_at"):
+        h.check()
+
+
+def test_a_full_heap_refuses_an_item_and_keeps_the_rest(tiny):
+    (p,) = run(_new, tiny, 0)
+    hog = tiny.malloc(tiny.occupancy().largest_free_block - 4096)
+    fillers = []
+    while tiny.capacity(4096) > 2:
+        fillers.append(tiny.malloc(4096))
+    taken = obey(tiny, p, [(APPEND, k) for k in range(2500)])[0]
+    kept = sum(taken)
+    fewest = {"scatter": 1000, "circular": 100}[tiny.strategy]
+    assert fewest < kept < 2500 and taken[:kept] == [1] * kept
+    assert obey(tiny, p, [(SUM, 0), (GET, -1)]) == [[sum(range(kept)), kept - 1]]
+    with pytest.raises(ga.HeapExhaustedError, match=f"^{2500 - kept} allocations failed"):
+        tiny.check()
+    tiny.free(hog)
+    assert obey(tiny, p, [(APPEND, 1), (FREE, 0)]) == [[1, 0]]
+    assert tiny.occupancy().live_blocks == len(fillers)
+
+
+def test_a_list_that_could_not_be_made_is_empty_and_harmless(tiny):
+    tiny.malloc(tiny.occupancy().largest_free_block)
+    (p,) = run(_new, tiny, 0)
+    commands = [(APPEND, 1), (SUM, 0), (SUM_VIEW, 0), (IS_TRUE, 0), (CLEAR, 0), (FREE, 0)]
+    assert (p, obey(tiny, p, commands)) == (0, [[0, 0, 0, -1, 0, 0]])
+    with pytest.raises(ga.HeapExhaustedError, match=r"^2 allocations"):
+        tiny.check()
+
+
+def test_a_list_of_records_can_be_passed_returned_and_rebound(new_heap, backend):
+    def make(h, weight):
+        nodes = ga.heap_list(h, NODE)
+        nodes.append((1, weight, 0))
+        return nodes
+
+    make = device_function(make, backend)
+
+    def body(i, h, out, counts):
+        nodes = make(h, 0)
+        for k in range(counts[i]):
+            nodes.free()
+            nodes = make(h, k)
+        same = nodes
+        for node in nodes:  # it grows, and moves, on the way
+            if len(same) < 20:
+                same.append(node)
+                nodes[-1].next = len(nodes)
+        last = nodes.pop()
+        nodes.append((9, 9, 9))
+        out[i] = 1000 * nodes[5].weight + last.next + nodes[20].tag
+        nodes.free()
+
+    h = new_heap(debug=True)  # whose poison would show a read of the old items
+    assert run(body, h, [1, 2, 8]).tolist() == [20, 1020, 7020]
+    with pytest.raises(ga.InvalidFreeError, match=r"^3 invalid calls.*index 20"):
+        h.check()
+    assert h.occupancy().live_blocks == 0
+
+
+def _only_write(i, h, out, addresses):
+    def reach():
+        return ga.heap_list_at(h, addresses[i], np.int32)
+
+    k = addresses.size - addresses.size  # not a constant
+    first, second = reach(), reach().view()
+    first[k], second[k + 1] = 10, 20
+    fresh = ga.heap_empty(h, 1, np.int32)
+    out[i] = ga.heap_address(fresh)
+    fresh[k] = 30
+
+
+def test_stores_that_are_never_read_survive_closures_and_prange(h):
+    inlined = numba.njit(inline="always")(_only_write)
+
+    @numba.njit(parallel=True)
+    def in_prange(h, out, addresses):
+        for i in numba.prange(out.size):
+            inlined(i, h, out, addresses)
+
+    for parallel in (False, True)[: 1 + (h.backend == "cpu")]:
+        addresses, fresh = run(_new, h, [0, 0]), np.zeros(2, np.int64)
+        obey(h, addresses, [(APPEND, 0), (APPEND, 0)])
+        if parallel:
+            in_prange(h, fresh, addresses)
+        else:
+            fresh = run(_only_write, h, addresses)
+        assert obey(h, addresses, [(GET, 0), (GET, 1), (FREE, 0)]) == [[10, 20, 0]] * 2
+        for p in fresh:
+            assert h.read(p, 1, np.int32) == 30
+            h.free(p)
+    assert_like_new(h)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda i, h: ga.heap_list(h, 8), r"heap_list\(\): dtype must be a NumPy dtype"),
+        (lambda i, h: ga.heap_list(h, np.int8).append(0.5), "x must fit int8, but is float64"),
+        (lambda i, h: ga.heap_list(h, NODE).append((1, 2)), r"x must fit records of \(tag"),
+        (lambda i, h: ga.heap_list(h, np.int8)[0.5], r"list\[k\]: k must be an integer"),
+        (lambda i, h: ga.heap_free(h, ga.heap_list(h, np.int8)), r"its own free\(\)"),
+    ],
+)
+def test_a_wrong_argument_is_named(h, body, message):
+    assert_refused(body, h, message)

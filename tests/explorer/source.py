@@ -9,8 +9,7 @@ from types import SimpleNamespace
 
 import gpualloc
 from gpualloc._compiler import bulk, registry
-from gpualloc._primitives import atomics, integers, words
-from gpualloc._primitives.instruction import instruction
+from gpualloc._primitives import atomics, instruction, integers, words
 
 from . import machine
 

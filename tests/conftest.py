@@ -10,9 +10,12 @@ import warnings
 
 import pytest
 from numba import config
-from threads import why_no_gpu
+from threads import ROOT, why_no_gpu
 
 from gpualloc import HeapLeakWarning, heap
+
+# The tests share one cache of compiled code, which is not the user's.
+os.environ.setdefault("GPUALLOC_CACHE_DIR", str(ROOT / ".pytest_cache" / "gpualloc"))
 
 BACKENDS = ["simulator"] if config.ENABLE_CUDASIM else ["cpu", "cuda"]
 if config.ENABLE_CUDASIM:

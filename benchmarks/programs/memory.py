@@ -9,12 +9,12 @@ from gpualloc import heap_view
 from gpualloc._compiler.bulk import shared_copy
 from gpualloc._compiler.launch import device_function, to_backend, to_host
 from gpualloc._compiler.registry import device
-from gpualloc._memory import gpu_scan
 from gpualloc._primitives.words import load
 from kernels.common import parallel
 
 from ..allocators import BUILT_IN, address_of, allocator
 from ..workloads import HEAP_BYTES
+from . import scan
 
 
 class Memory:
@@ -40,13 +40,13 @@ class Memory:
 
     def counters(self, n):
         """Room for n counts, from index 1, which `accumulate` turns into offsets."""
-        return self.empty(n + 1 + gpu_scan.BLOCKS, np.int64)[: n + 1]  # and the scan's scratch
+        return self.empty(n + 1 + scan.BLOCKS, np.int64)[: n + 1]  # and the scan's scratch
 
     def accumulate(self, counters):
         if self.backend == "cuda":
             n, start = counters.size - 1, address_of(counters)
-            grid = gpu_scan.BLOCKS, gpu_scan.THREADS
-            sum_spans, scan_spans = gpu_scan.kernels(_count_at)
+            grid = scan.BLOCKS, scan.THREADS
+            sum_spans, scan_spans = scan.kernels(_count_at)
             sum_spans[grid](n, start + counters.nbytes, (start,))
             scan_spans[grid](n, start + counters.nbytes, start, (start,))
         else:

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._compiler.handle_type import KernelArgument
 from .._compiler.registry import device
+from .._compiler.tasks import task
 from .._core.handle import GRANULE, page_shift_of
 from .._core.occupancy import Occupancy, PageMap, summarise
 from .._memory import Access, Ints
@@ -54,6 +55,7 @@ class CircularKeeper:
         audit.verify(self.handle, memory, lambda at: memory.map(_read_header, self._argument, at))
 
 
+@task
 @device
 def _read_header(h: Ring, address: int) -> int:
     return load_relaxed(address)

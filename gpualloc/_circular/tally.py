@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from .._compiler.handle_type import KernelArgument, heap_function
+from .._compiler.handle_type import KernelArgument
 from .._compiler.registry import device
+from .._compiler.tasks import task
 from .._core.handle import GRANULE
 from .._core.occupancy import PageMap
 from .._memory import Access
@@ -26,7 +27,7 @@ def page_map(memory: Access, heap: KernelArgument) -> PageMap:
     h, nbytes = heap._handle, _COUNTS_BYTES + 8 * _FIELDS * heap._handle.arc_count
     _keeps_the_table, table = memory.new_bytes(nbytes)
     memory.zero(table, _COUNTS_BYTES)
-    memory.each(_each_arc, h.arc_count, heap, table)
+    memory.each(_tally, h.arc_count, heap, table)
     counts, records = np.split(memory.read(table, nbytes).view(np.int64), [_COUNTS_BYTES // 8])
     total, longest, last, its_length = records.reshape(-1, _FIELDS).T
 
@@ -42,8 +43,9 @@ def page_map(memory: Access, heap: KernelArgument) -> PageMap:
     )
 
 
+@task
 @device
-def _tally(h: Ring, arc: int, table: int) -> None:
+def _tally(arc: int, h: Ring, table: int) -> None:
     total = longest = last = length = 0
     stop = min(next_arc_start(h, arc_start(h, arc)), h.places)
     place = marks.next_live(h, arc_start(h, arc), stop)
@@ -63,12 +65,3 @@ def _power_for(granules: int) -> int:
     """The lowest power of two that is at least their bytes."""
     below = (granules << GRANULE_SHIFT) - 1
     return 33 + highest_bit(below >> 32) if below >> 32 else 1 + highest_bit(below)
-
-
-@heap_function(lambda strategy: _tally)
-def _tally_in(h: KernelArgument, arc: int, table: int) -> None:
-    _tally(h._handle, arc, table)
-
-
-def _each_arc(arc: int, h: KernelArgument, table: int) -> None:
-    _tally_in(h, arc, table)

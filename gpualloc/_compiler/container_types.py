@@ -29,7 +29,8 @@ from .handle_type import (
     require_integer_type,
     require_target,
 )
-from .registry import define, signature_of
+from .registry import define
+from .signatures import signature_of
 
 _I64 = ir.IntType(64)
 

@@ -1,10 +1,8 @@
 """How a heap becomes an argument of a kernel or of an `njit` function."""
 
 import functools
-import hashlib
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
@@ -12,9 +10,11 @@ from numba.core import cgutils, config, types
 from numba.core.extending import NativeValue, models, register_model, typeof_impl, unbox
 from numba.cuda.typing.typeof import typeof_impl as cuda_typeof_impl
 
+from .._base.cache import SOURCE_DIGEST
 from .._primitives.instruction import F
 from .._primitives.simulator import in_simulated_kernel, require_argument
-from .registry import call, define, numba_type, signature_of, targets_gpu
+from .registry import call, define
+from .signatures import numba_type, signature_of, targets_gpu, unpack
 
 _I64 = ir.IntType(64)
 _CALLERS = {
@@ -82,7 +82,7 @@ class WordsType(types.Type):  # type: ignore[misc]
     def __init__(self, name: str, backend: str, heap_kind: str, words: int) -> None:
         self.backend, self.heap_kind, self.title = backend, heap_kind, name
         self.types, self.count = (_WORD,) * words, words
-        types.Type.__init__(self, f"{name}({backend}, {heap_kind}, {source_digest()})")
+        types.Type.__init__(self, f"{name}({backend}, {heap_kind}, {SOURCE_DIGEST})")
 
     def __len__(self) -> int:
         return self.count
@@ -124,18 +124,6 @@ def heap_type(backend: str, heap_kind: str, words: int) -> HeapType:
     return (_GpuHeapType if backend == "cuda" else HeapType)(backend, heap_kind, words)
 
 
-def word_count(handle_class: type) -> int:
-    return -(-sum(int(kind.bitwidth) for kind in numba_type(handle_class)) // 64)
-
-
-@functools.cache
-def source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
 @typeof_impl.register(KernelArgument)  # type: ignore[untyped-decorator]
 def _typeof(heap: KernelArgument, context: Any) -> WordsType:
     if context.purpose.name == "constant":
@@ -153,7 +141,7 @@ def _typeof_for_gpu(heap: KernelArgument, context: Any) -> WordsType:
     return found
 
 
-def from_integers(context: Any, builder: Any, kind: WordsType, integers: Iterable[Any]) -> Any:
+def _from_integers(context: Any, builder: Any, kind: WordsType, integers: Iterable[Any]) -> Any:
     """Emit a value of `kind` from its words, given as 64-bit integers."""
     pointer = context.get_value_type(_WORD)
     return context.make_tuple(builder, kind, [builder.inttoptr(n, pointer) for n in integers])
@@ -167,7 +155,7 @@ def _unbox(kind: WordsType, heap: Any, c: Any) -> Any:
     with c.builder.if_then(c.builder.not_(failed)):
         numbers = (c.pyapi.tuple_getitem(words, i) for i in range(kind.count))
         integers = map(c.pyapi.long_as_longlong, numbers)
-        c.builder.store(from_integers(c.context, c.builder, kind, integers), result)
+        c.builder.store(_from_integers(c.context, c.builder, kind, integers), result)
         c.pyapi.decref(words)
     return NativeValue(c.builder.load(result), is_error=failed)
 
@@ -198,32 +186,11 @@ def heap_function(select: Select) -> Callable[[F], F]:
     return register
 
 
-@functools.cache
-def taking_a_heap(work: Callable[[Any, int], int]) -> Callable[[KernelArgument, int], int]:
-    """A device function of a handle and a value, as one that a launch can pass a heap to."""
-
-    def function(h: KernelArgument, value: int) -> int:
-        return work(h._handle, value)
-
-    function.__qualname__ = work.__qualname__
-    return heap_function(lambda heap_kind: work)(function)
-
-
 def call_on_heap(context: Any, builder: Any, work: Any, heap: Any, *args: Any) -> Any:
     """Emit a call of a device function, with the handle that starts the words of `heap`."""
     words = [builder.ptrtoint(word, _I64) for word in cgutils.unpack_tuple(builder, heap)]
-    handle = unpack_handle(context, builder, signature_of(work).args[0], words)
+    handle = unpack(builder, signature_of(work).args[0], words)
     return call(context, builder, work, (handle, *args))
-
-
-def unpack_handle(context: Any, builder: Any, handle_type: Any, words: list[Any]) -> Any:
-    """Emit a handle from the 64-bit integers that it is packed into."""
-    fields, place = [], 0
-    for kind in handle_type:
-        shifted = builder.lshr(words[place // 64], _I64(place % 64))
-        fields.append(builder.trunc(shifted, ir.IntType(kind.bitwidth)))
-        place += kind.bitwidth
-    return context.make_tuple(builder, handle_type, fields)
 
 
 def require_heap_type(context: Any, given: Any, function_name: str) -> None:

@@ -7,17 +7,20 @@ named `malloc` and `free` is no way: without LTO the call then jumps to an inval
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import cuda
 from numba.core import types
 from numba.core.typing import signature
 from numba.cuda.extending import intrinsic
 
+from .._base.cache import cached
 from .._base.errors import GpuAllocError
+from . import units
 from .bulk import lower_fill
-from .handle_type import KernelArgument, from_integers
-from .registry import define
+from .handle_type import KernelArgument
+from .signatures import Function, signature_of, unpack
 
-_MALLOC, _FREE = "gpualloc_nrt_malloc", "gpualloc_nrt_free"
+_NAME, _MALLOC, _FREE = "gpualloc_nrt", "gpualloc_nrt_malloc", "gpualloc_nrt_free"
 # An array belongs to one thread. Counting its references for the whole device would fence
 # at each count.
 _PREAMBLE = f"""
@@ -36,11 +39,12 @@ static __device__ __noinline__ void free_once(void* p) {{ {_FREE}((long long) p)
 def enable() -> None:
     """Turn NRT on for the process, while that is still safe."""
     from numba.cuda import config
-    from numba.cuda.descriptor import cuda_target
     from numba.cuda.memory_management import nrt  # noqa: F401 - it reads the environment
     from numba.cuda.np import arrayobj
 
-    if not config.CUDA_ENABLE_NRT and cuda_target.target_context._registries:
+    from .gpu_units import Library
+
+    if not config.CUDA_ENABLE_NRT and Library.too_late_for_nrt:
         # Numba would reuse functions that count no references, and free arrays still in use.
         raise GpuAllocError(
             "heap_jit needs Numba's runtime, but a kernel has already been compiled without it. "
@@ -72,13 +76,13 @@ def jit(
     free: Callable[..., None],
     options: dict[str, Any],
 ) -> Any:
-    """As `cuda.jit`, with NRT's allocations sent to two heap functions."""
+    """As `cuda.jit`, with NRT's allocations sent to two device functions."""
     if heap._backend == "simulator":  # where NumPy itself runs
         return cuda.jit(kernel, **options)
     heap._require_usable()
     lto = cuda.jit(kernel, **options).targetoptions["lto"]
-    code = allocator_code(heap, malloc, free, cuda.get_current_device().compute_capability, lto)
-    link = _Links([*options.get("link", ()), *code])
+    runtime = runtime_code(tuple(cuda.get_current_device().compute_capability), lto)
+    link = _Links([*options.get("link", ()), runtime, _calls_on(heap, malloc, free)])
     extensions = [*options.get("extensions", ()), _LaunchCheck(heap)]
     return cuda.jit(kernel, **options | {"link": link, "extensions": extensions})
 
@@ -102,46 +106,33 @@ class _LaunchCheck:
         return kind, value
 
 
-def allocator_code(
-    heap: KernelArgument,
-    malloc: Callable[..., int],
-    free: Callable[..., None],
-    capability: tuple[int, int],
-    lto: bool,
-) -> list[Any]:
-    """NRT over two heap functions, to link, with the heap's handle compiled in."""
+def runtime_code(capability: tuple[int, int], lto: bool) -> Any:
+    """NRT over the two renamed functions, to link. It is the same for every heap."""
+    from numba.cuda.cudadrv import nvrtc
     from numba.cuda.memory_management.nrt import NRT_LIBRARY
 
-    this_heap = _constant(heap._numba_type_, heap._words)
+    from . import gpu_units
 
-    def c_malloc(nbytes: int) -> int:
-        return malloc(this_heap(), nbytes)
+    def make() -> bytes:
+        source = NRT_LIBRARY.data.replace('#include "memsys.cuh"', "")  # it has no include guard
+        architecture = gpu_units.architecture(capability)
+        return bytes(nvrtc.compile(_PREAMBLE + source, _NAME, architecture, ltoir=lto)[0].code)
 
-    def c_free(address: int) -> int:
-        free(this_heap(), address)
-        return 0
-
-    source = NRT_LIBRARY.data.replace('#include "memsys.cuh"', "")  # it has no include guard
-    linkable = [cuda.CUSource(_PREAMBLE + source, "gpualloc_nrt.cu", nrt=True)]
-    for name, function in ((_MALLOC, c_malloc), (_FREE, c_free)):
-        code, _ = cuda.compile(
-            function,
-            types.int64(types.int64),
-            cc=capability,
-            abi_info={"abi_name": name},
-            output="ltoir" if lto else "ptx",
-        )
-        linkable.append(cuda.LTOIR(code, name) if lto else cuda.PTXSource(code.encode(), name))
-    return linkable
+    code = cached(("NRT", capability, lto, gpu_units.identify("nvrtc")), make)
+    return (cuda.LTOIR if lto else cuda.PTXSource)(code, _NAME, nrt=True)
 
 
-def _constant(kind: Any, words: tuple[int, ...]) -> Callable[[], Any]:
-    def this_heap() -> Any:
-        raise NotImplementedError("it is only ever compiled")
+def _calls_on(heap: KernelArgument, malloc: Function, free: Function) -> Any:
+    """The two renamed functions, to link, with the heap's handle compiled in."""
+    from numba.cuda.descriptor import cuda_target
 
-    def lower(context: Any, builder: Any, *_: Any) -> Any:
-        integers = (context.get_constant(types.int64, word) for word in words)
-        return from_integers(context, builder, kind, integers)
+    from .gpu_units import ExtraModule
 
-    define(this_heap, lambda context: signature(kind), lower)
-    return this_heap
+    module, word = cuda_target.target_context.create_module(_NAME), ir.IntType(64)
+    for name, function in ((_MALLOC, malloc), (_FREE, free)):
+        entry = ir.Function(module, ir.FunctionType(word, [word]), name)
+        builder = ir.IRBuilder(entry.append_basic_block())
+        handle = unpack(builder, signature_of(function).args[0], list(map(word, heap._words)))
+        result = builder.call(units.declare(module, function), [handle, *entry.args])
+        builder.ret(result if function is malloc else word(0))
+    return ExtraModule(module)

@@ -4,27 +4,25 @@ Everything is registered with Numba's core, from which numba-cuda also takes
 third-party definitions, so one registration serves the GPU and the CPU.
 """
 
-import functools
 import inspect
-import typing
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import compiler, types
+from llvmlite import ir
+from numba.core import config, types
 from numba.core.extending import lower_builtin
 from numba.core.typing import templates
 
 from .._primitives import cpu, gpu
-from .._primitives.instruction import EMITTERS, I32, Emitter, F
-from .shortcuts import shortcuts
+from .._primitives.instruction import EMITTERS, Emitter, F
+from . import cpu_units, units
+from .signatures import signature_of, targets_gpu
+
+if not config.ENABLE_CUDASIM:
+    from . import gpu_units  # noqa: F401 - it installs its hook
 
 Lowering = Callable[[Any, Any, Any, Any], Any]
 """Emits a call: (target context, IR builder, signature, arguments) -> value."""
-
-
-def targets_gpu(context: Any) -> bool:
-    """Whether a typing or target context compiles for CUDA."""
-    return type(context).__module__.startswith("numba.cuda")
 
 
 def target_of(context: Any) -> Any:
@@ -78,81 +76,27 @@ def device(function: F) -> F:
         return call(context, builder, function, args)
 
     define_typed(function, lower)
+    units.register(function)
     return function
 
 
-def out_of_line(function: F) -> F:
-    """Keep one copy of a device function in a kernel. Calls cost more, and compile faster."""
-    _out_of_line.add(function)
+def large(function: F, max_copies: int = 4) -> F:
+    """Mark a device function that takes long to compile.
+
+    A kernel inlines up to `max_copies` calls of it. With more, they all call one copy.
+    """
+    units.MAX_COPIES[function] = max_copies
     return function
-
-
-_out_of_line: set[Callable[..., Any]] = set()
 
 
 def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) -> Any:
-    """Emit a call of an annotated function, compiling it on first use."""
-    signature = signature_of(function)
-    flags = _flags(context)
-    flags.forceinline = targets_gpu(context) and function not in _out_of_line
-    # Numba's own subroutine cache ignores flags, and would mix code with and without
-    # debug information, which NVVM refuses to link.
-    key = (function, targets_gpu(context), flags.get_mangle_string())
-    if key not in _compiled:
-        with shortcuts(context.typing_context):
-            _compiled[key] = context.compile_subroutine(
-                builder, function, signature, flags=flags, caching=False
-            )
-        if targets_gpu(context) and function in _out_of_line:
-            name = _compiled[key].fndesc.llvm_func_name
-            _compiled[key].library.get_function(name).attributes.add("noinline")
-    context.active_code_library.add_linking_library(_compiled[key].library)
-    return context.call_internal(builder, _compiled[key].fndesc, signature, args)
-
-
-_compiled: dict[tuple[Any, ...], Any] = {}
-
-
-def _flags(context: Any) -> Any:
-    if targets_gpu(context):
-        from numba.cuda.core.targetconfig import ConfigStack
-
-        flags = ConfigStack().top().copy()
-        if not flags.dbg_directives_only:
-            # ptxas 13.0 crashes on the allocator's full debug information. Line numbers are fine.
-            flags.debuginfo = flags.dbg_extend_lifetimes = False
-    else:
-        flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.error_model = "numpy"
-    flags.no_rewrites = True  # they take time, and serve only indexing into mixed tuples
-    return flags
-
-
-def signature_of(function: Callable[..., Any]) -> Any:
-    """The Numba signature that a function's annotations describe."""
-    hints = typing.get_type_hints(function, include_extras=True)
-    result = numba_type(hints.pop("return"))
-    return templates.signature(result, *map(numba_type, hints.values()))
-
-
-@functools.cache
-def numba_type(hint: Any) -> Any:
-    """The Numba type of an annotation: a scalar, a tuple or a named tuple."""
-    if hint in _SCALARS:
-        return _SCALARS[hint]
-    if typing.get_origin(hint) is tuple:
-        return types.BaseTuple.from_types([numba_type(h) for h in typing.get_args(hint)])
-    fields = typing.get_type_hints(hint, include_extras=True).values()
-    return types.BaseTuple.from_types([numba_type(h) for h in fields], hint)
-
-
-_SCALARS: dict[Any, Any] = {
-    int: types.int64,
-    I32: types.int32,
-    bool: types.boolean,
-    type(None): types.none,
-}
+    """Emit a call of a device function."""
+    if not units.is_linked(function):
+        return units.call_from_source(context, builder, function, args)
+    if not targets_gpu(context):
+        cpu_units.link(context, function)
+    result = units.call_linked(builder, function, args)
+    return context.get_dummy_value() if isinstance(result.type, ir.VoidType) else result
 
 
 def _define_primitive(function: Callable[..., Any], emit: Emitter) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._compiler.registry import device
+from .._compiler.tasks import task
 from .._core import report
 from .._core.handle import Handle
 from .._core.operations import Operations
@@ -31,7 +32,7 @@ class Rows(NamedTuple):
     length: Callable[[Handle, int, int, int, int], int]
     item: Callable[[Handle, int, int, int, int, int], int]
     store: Callable[[Handle, int, int, int, int, bool, int, int], bool]
-    clear: Callable[[Handle, int, int, int, int], None]
+    clear_each: Callable[[int, Handle, int, int], None]
 
 
 def rows_for(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
@@ -104,8 +105,9 @@ def rows_for(strategy: Strategy, operations: Operations, lists: Lists) -> Rows:
             fetch_add_relaxed(table + chunks.DROPPED, dropped)
         return dropped == 0
 
+    @task
     @operation
-    def row_clear(h: Handle, table: int, rows: int, itemsize: int, row: int) -> None:
+    def clear_each(row: int, h: Handle, table: int, rows: int) -> None:
         replace_row(h, table, rows, row, 0, 0)
 
-    return Rows(row_count, row_append, row_length, row_item, row_store, row_clear)
+    return Rows(row_count, row_append, row_length, row_item, row_store, clear_each)

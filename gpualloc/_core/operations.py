@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from .._compiler.bulk import copy, fill
 from .._compiler.registry import device
+from .._compiler.tasks import task
 from . import report
 from .handle import GRANULE, MAX_ALIGNMENT, Handle
 from .strategy import Strategy
@@ -100,10 +101,12 @@ def operations_for(strategy: Strategy) -> Operations:
             free(h, address)
         return moved
 
+    @task
     @operation
     def host_malloc(h: Handle, nbytes: int) -> int:
         return try_malloc(h, nbytes, GRANULE)
 
+    @task
     @operation
     def host_free(h: Handle, address: int) -> int:
         return 1 if try_free(h, address) else 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._compiler.registry import device, out_of_line
+from .._compiler.registry import device
 from .._primitives.instruction import I32, F
 from .handle import Handle
 
@@ -28,19 +28,3 @@ class Strategy(NamedTuple):
         function.__qualname__ = f"{self.name}_{function.__name__}"
         function.__annotations__["h"] = self.handle
         return device(function)
-
-    def called(self) -> "Strategy":
-        """The same, with one copy of malloc and of free in a kernel, however many its calls."""
-        renamed = self._replace(name=f"{self.name}_called")
-        inner_malloc, inner_free = self.malloc, self.free
-
-        def malloc(h: Handle, nbytes: int, alignment: I32) -> int:
-            return inner_malloc(h, nbytes, alignment)
-
-        def free(h: Handle, address: int) -> bool:
-            return inner_free(h, address)
-
-        return renamed._replace(
-            malloc=out_of_line(renamed.specialise(malloc)),
-            free=out_of_line(renamed.specialise(free)),
-        )

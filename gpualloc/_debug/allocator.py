@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._compiler.tasks import task
 from .._core.handle import MAX_ALIGNMENT, Handle
 from .._core.strategy import Strategy
 from .._primitives.atomics import load_relaxed
@@ -34,6 +35,7 @@ def guard(inner: Strategy) -> Guarded:
     name = f"{name}_debug"
     operation = inner._replace(name=name).specialise
 
+    @task
     @operation
     def inspect(h: Handle, frame: int) -> int:
         return frames.inspect(h.origin, frame, inner_size(h, frame))
@@ -46,6 +48,7 @@ def guard(inner: Strategy) -> Guarded:
             fence_acq_rel()  # whoever sees the frame discharged finds the memory free
             quarantine.discharge(quarantine.find(h.origin))
 
+    @task
     @operation
     def drain(h: Handle, unused: int) -> int:
         frame = quarantine.sweep(quarantine.find(h.origin))
@@ -118,6 +121,7 @@ def guard(inner: Strategy) -> Guarded:
         frames.reshape(frame, inner_size(h, frame), address - frame, nbytes)
         return True
 
+    @task
     @operation
     def peek(h: Handle, address: int) -> int:
         return load_relaxed(address)

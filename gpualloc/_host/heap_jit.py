@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._compiler import nrt
-from .._device.blocks import heap_free, heap_malloc
+from .._linked.kinds import KINDS
 from .heap import Heap
 
 
@@ -34,6 +34,7 @@ def heap_jit(h: Heap, **options: Any) -> Callable[[Callable[..., None]], Any]:
     def decorate(kernel: Callable[..., None]) -> Any:
         if not inspect.signature(kernel).parameters:
             raise TypeError("a heap_jit() kernel needs an argument, at which its launch is checked")
-        return nrt.jit(kernel, h, heap_malloc, heap_free, options)
+        operations = KINDS[h._kind].operations
+        return nrt.jit(kernel, h, operations.malloc, operations.free, options)
 
     return decorate

@@ -26,6 +26,7 @@ from .._containers.rows import Rows
 from .._device.blocks import selecting
 from .._device.containers import Container
 from .._device.lists import HeapList
+from .._linked.kinds import KINDS
 from .._memory import Access
 from .._primitives.instruction import F
 from . import formats
@@ -101,10 +102,6 @@ class Ragged(ContainerArgument, Container):
         value = simulated_value(x, self._dtype, "set(): x")
         return simulated_put(self._interpret("set", row=row, k=k), value)
 
-    @_compiled_as(lambda rows: rows.clear)
-    def _clear_row(self, row: int) -> None:
-        self._interpret("_clear_row", row=row)
-
     @_compiled_as(lambda rows: rows.row_count)
     def __len__(self) -> int:
         return self._rows
@@ -151,7 +148,8 @@ class Ragged(ContainerArgument, Container):
         """Empty every row, give back the items' memory, and forget what was dropped."""
         with self._tenancy.access(stream) as memory:
             self._require_current()
-            memory.each(_clear_row, self._rows, self)
+            clear_each = KINDS[self._kind].rows.clear_each
+            memory.each(clear_each, self._rows, self._tenancy.heap, self._table, self._rows)
             memory.zero(self._table + chunks.DROPPED, 8)
 
     def free(self, *, stream: Any = None) -> None:
@@ -197,7 +195,3 @@ class Ragged(ContainerArgument, Container):
     def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         offsets, values = self.to_csr(partial=partial, stream=stream)
         return to_host(offsets), to_host(values)
-
-
-def _clear_row(row: int, r: Ragged) -> None:
-    r._clear_row(row)

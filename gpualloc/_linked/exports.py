@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.cache import SOURCE_DIGEST
 from .._compiler import c_abi
 from .._compiler.c_abi import Capability, Words
-from .._compiler.handle_type import KernelArgument, source_digest, word_count
+from .._compiler.handle_type import KernelArgument
 from .._compiler.registry import device
+from .._compiler.signatures import numba_type, word_count
 from .._core import report
 from .._core.operations import Operations
 from .kinds import KINDS
 
 VERSION, _KIND, _ORIGIN, _HANDLE = range(4)
-WORDS = _HANDLE + max(word_count(kind.strategy.handle) for kind in KINDS.values())
+WORDS = _HANDLE + max(word_count(numba_type(kind.strategy.handle)) for kind in KINDS.values())
 """The same for every kind of heap, so that a wrong one can be told."""
 _STRUCT = np.dtype([("words", np.int64, WORDS)])
 _KIND_NUMBERS = {name: number for number, name in enumerate(KINDS)}
@@ -56,12 +58,12 @@ EXPORTS = (
 
 
 def version() -> int:
-    return int(source_digest(), 16)
+    return int(SOURCE_DIGEST, 16)
 
 
 def symbol(kind: str, export: Export) -> str:
     """It holds the version, so that a header and code that were not made together fail to link."""
-    return f"gpualloc_{source_digest()}_{kind}_{export.name}"
+    return f"gpualloc_{SOURCE_DIGEST}_{kind}_{export.name}"
 
 
 def as_struct(h: KernelArgument) -> NDArray[Any]:

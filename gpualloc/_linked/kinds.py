@@ -3,12 +3,15 @@
 A kind's name is part of a heap's Numba type, and selects the device functions that are compiled.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._circular import allocator as circular
 from .._circular.layout import Ring
+from .._compiler.registry import large
+from .._containers.gathering import block_enterer
 from .._containers.lists import Lists, lists_for
 from .._containers.rows import Rows, rows_for
 from .._core.operations import Operations, operations_for
@@ -25,13 +28,16 @@ class Kind(NamedTuple):
     operations: Operations
     lists: Lists
     rows: Rows
+    enter_block: Callable[..., None]
 
 
-def _kind(strategy: Strategy, for_containers: Strategy | None = None) -> Kind:
+def _kind(strategy: Strategy, max_copies: int) -> Kind:
+    large(strategy.malloc, max_copies)
+    large(strategy.free, max_copies)
     operations = operations_for(strategy)
-    theirs = operations_for(for_containers) if for_containers else operations
-    lists = lists_for(for_containers or strategy, theirs)
-    return Kind(strategy, operations, lists, rows_for(for_containers or strategy, theirs, lists))
+    lists = lists_for(strategy, operations)
+    rows = rows_for(strategy, operations, lists)
+    return Kind(strategy, operations, lists, rows, block_enterer(strategy))
 
 
 _SCATTER = Strategy(
@@ -42,10 +48,8 @@ _CIRCULAR = Strategy(
 )
 STRATEGIES = {strategy.name: strategy for strategy in (_SCATTER, _CIRCULAR)}
 GUARDED = {name: guard(strategy) for name, strategy in STRATEGIES.items()}
-KINDS = {name: _kind(strategy) for name, strategy in STRATEGIES.items()} | {
-    # Copied into every append, a debug heap's code would take a minute to compile.
-    debug.name: _kind(debug, debug.called())
-    for debug in (guarded.strategy for guarded in GUARDED.values())
+KINDS = {name: _kind(strategy, max_copies=4) for name, strategy in STRATEGIES.items()} | {
+    each.strategy.name: _kind(each.strategy, max_copies=1) for each in GUARDED.values()
 }
 
 

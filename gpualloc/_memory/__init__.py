@@ -15,7 +15,7 @@ DEFAULT_STREAM = 0
 """The number of the stream that every thread uses unless it names another."""
 
 Work = Callable[[Any, int], int]
-"""A device function of a handle and a value."""
+"""A task of a handle and a value."""
 Ints = NDArray[np.int64]
 
 
@@ -26,12 +26,17 @@ class Csr(NamedTuple):
     values_address: int
 
 
+class Located(NamedTuple):
+    array: Any
+    """It keeps the memory, and has a NumPy array's shape, strides and dtype."""
+    address: int
+
+
 class Access(Protocol):
-    """Reads, writes and calls, in order. Each is finished when it returns, but for `each`
-    and `new_csr`."""
+    """Reads, writes and calls, in order. All but `each` have finished when they return."""
 
     lanes: int
-    """How many threads of `each` can gain by sharing one copy."""
+    """How many consecutive indices of `each` run together as a warp."""
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
     def write(self, address: int, data: NDArray[Any]) -> None: ...
@@ -40,25 +45,26 @@ class Access(Protocol):
         """Write one 64-bit word, which is not negative, at each of `count` addresses."""
 
     def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
-        """Run a device function once. It needs no memory but the word at `spare`."""
+        """Run a task once. It needs no memory but the word at `spare`."""
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         """As `call` for each value, in any order or at once."""
 
-    def each(self, body: Callable[..., None], n: int, *args: Any) -> None:
-        """Start `body(i, *args)` for every i below n."""
+    def each(self, task: Callable[..., None], n: int, *args: int | KernelArgument) -> None:
+        """Start the task `task(i, *args)` for every i below n. A heap is passed as its handle."""
 
     def wait(self) -> None: ...
     def new_bytes(self, nbytes: int) -> tuple[Any, int]:
         """Memory outside the heap, where the heap lives: what keeps it, and its address."""
 
-    def new_csr(
-        self, length: Callable[..., int], rows: int, dtype: np.dtype[Any], *args: int
-    ) -> Csr:
-        """Offsets and room for values there. `length(row, *args)` is a device function."""
+    def scratch(self, nbytes: int) -> int:
+        """The address of such memory, which lasts until the next call of this."""
 
-    def adopt(self, given: Any) -> Any:
-        """A Numba device array where `each` can use it as one, else a NumPy array."""
+    def new_csr(self, rows: int, items: int, dtype: np.dtype[Any]) -> Csr:
+        """Room there for the offsets of `rows` rows, and for their items."""
+
+    def locate(self, given: Any) -> Located:
+        """An array, or a copy of it, where the heap's tasks can read it."""
 
 
 class Memory(Protocol):

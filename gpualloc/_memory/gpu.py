@@ -68,6 +68,7 @@ class DeviceMemory:
     def __init__(self, address: int, device: int | None) -> None:
         self.address, self._device = address, device
         self._buffer = _buffer_id(address)
+        self._capability = tuple(cuda.gpus[device].compute_capability)
         self._scratch: dict[str, Any] = {}
         self._context = checked(driver.cuCtxGetCurrent())
         # At exit the driver reclaims everything, and may already have shut down.
@@ -98,7 +99,7 @@ class DeviceMemory:
                 driver.cuCtxSynchronize() if stream is None else driver.cuStreamSynchronize(handle)
             )
             checked(wait)
-            yield StreamAccess(handle, self._scratch)
+            yield StreamAccess(handle, self._capability, self._scratch)
 
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
         return DeviceView.over(address, shape, dtype, owner=self)

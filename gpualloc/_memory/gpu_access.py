@@ -1,6 +1,5 @@
 """The host's reads, writes and launches on one stream."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,10 @@ from numpy.typing import NDArray
 
 from .._base.errors import HeapExhaustedError
 from .._base.sizes import format_size, round_up
-from .._compiler.handle_type import KernelArgument, taking_a_heap
-from .._compiler.launch import for_each
+from .._compiler.handle_type import KernelArgument
 from .._compiler.runtime import CudaAPIError
-from .._primitives.words import load, store
-from . import Csr, Ints, Work, gpu_scan
+from .._compiler.tasks import as_words
+from . import Csr, Ints, Located, Work, gpu_tasks
 from .driver import OUT_OF_MEMORY, checked, free_and_total_bytes
 from .gpu_view import DeviceView
 
@@ -25,10 +23,9 @@ _VALUES_AT_ONCE, _ALIGNMENT = 1 << 20, 512
 class StreamAccess:
     lanes = 32
 
-    def __init__(self, stream: int, kept: dict[str, Any]) -> None:
+    def __init__(self, stream: int, capability: tuple[int, int], kept: dict[str, Any]) -> None:
         """`kept` holds scratch memory from one access to the next."""
-        self._stream, self._kept = stream, kept
-        self._numba_stream = cuda.external_stream(stream) if stream else 0
+        self._stream, self._capability, self._kept = stream, capability, kept
 
     def _finish(self, result: tuple[Any, ...]) -> None:
         checked(result)
@@ -65,11 +62,11 @@ class StreamAccess:
 
     def _map_at(self, scratch: int, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         self.write(scratch, np.ascontiguousarray(values))
-        self.each(_applying(function), values.size, heap, scratch)
+        self.each(function, values.size, heap, scratch)
         return self.read(scratch, values.nbytes).view(np.int64)
 
-    def each(self, body: Callable[..., None], n: int, *args: Any) -> None:
-        for_each(body, "cuda")(n, *args, stream=self._numba_stream)
+    def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
+        gpu_tasks.launch(task, self._capability, self._stream, n, as_words(args))
 
     def wait(self) -> None:
         checked(driver.cuStreamSynchronize(self._stream))
@@ -86,33 +83,26 @@ class StreamAccess:
             ) from None
         return memory, int(memory.device_pointer_value)
 
-    def new_csr(
-        self, length: Callable[..., int], rows: int, dtype: np.dtype[Any], *args: int
-    ) -> Csr:
+    def scratch(self, nbytes: int) -> int:
+        if "scratch" not in self._kept or self._kept["scratch"][0].size < nbytes:
+            self._kept["scratch"] = self.new_bytes(nbytes)
+        return int(self._kept["scratch"][1])
+
+    def new_csr(self, rows: int, items: int, dtype: np.dtype[Any]) -> Csr:
         # An allocation takes as long as copying a gigabyte, so the two arrays share one.
-        if "sums" not in self._kept:
-            self._kept["sums"] = self.new_bytes(8 * gpu_scan.BLOCKS)
-        sums, grid = self._kept["sums"][1], (gpu_scan.BLOCKS, gpu_scan.THREADS, self._numba_stream)
-        sum_spans, scan_spans = gpu_scan.kernels(length)
-        sum_spans[grid](rows, sums, args)
-        total = int(self.read(sums, 8 * gpu_scan.BLOCKS).view(np.int64).sum())
         split = round_up(8 * (rows + 1), _ALIGNMENT)
-        memory, address = self.new_bytes(split + total * dtype.itemsize)
-        scan_spans[grid](rows, sums, address, args)
+        memory, address = self.new_bytes(split + items * dtype.itemsize)
         offsets = DeviceView((rows + 1,), (8,), np.dtype(np.int64), gpu_data=memory.view(0, split))
-        values = DeviceView((total,), (dtype.itemsize,), dtype, gpu_data=memory.view(split))
+        values = DeviceView((items,), (dtype.itemsize,), dtype, gpu_data=memory.view(split))
         return Csr(offsets, values, address, address + split)
 
-    def adopt(self, given: Any) -> Any:
-        on_gpu = hasattr(given, "__cuda_array_interface__")
-        return cuda.as_cuda_array(given) if on_gpu else np.asarray(given)
-
-
-@functools.cache
-def _applying(function: Work) -> Callable[[int, KernelArgument, int], None]:
-    work = taking_a_heap(function)
-
-    def apply(i: int, heap: KernelArgument, values: int) -> None:
-        store(values + 8 * i, work(heap, load(values + 8 * i)))
-
-    return apply
+    def locate(self, given: Any) -> Located:
+        if hasattr(given, "__cuda_array_interface__"):
+            array = cuda.as_cuda_array(given)
+            return Located(array, int(array.__cuda_array_interface__["data"][0]))
+        array = np.ascontiguousarray(given)
+        memory, address = self.new_bytes(max(array.nbytes, 1))
+        self.write(address, array)
+        return Located(
+            DeviceView(array.shape, array.strides, array.dtype, gpu_data=memory), address
+        )

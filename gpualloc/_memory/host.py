@@ -2,9 +2,9 @@
 
 import contextlib
 import ctypes
-import functools
 import mmap
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from .._base.errors import HeapExhaustedError
 from .._base.sizes import format_size
+from .._compiler import tasks
 from .._compiler.arrays import host_array
-from .._compiler.handle_type import KernelArgument, taking_a_heap
-from .._compiler.launch import for_each
-from . import Csr, Ints, Work
+from .._compiler.handle_type import KernelArgument
+from . import Csr, Ints, Located, Work
+
+_INDICES_AT_ONCE = 1024
 
 
 def free_host_bytes() -> int:
@@ -93,15 +95,26 @@ class HostMemory:
         if not self._compiled:
             return np.array([function(heap._handle, value) for value in values.tolist()], np.int64)
         results = values.copy()
-        _compile(function)(heap, results)
+        self.each(function, results.size, heap, results.ctypes.data)
         return results
 
-    def each(self, body: Callable[..., None], n: int, *args: Any) -> None:
-        if self._compiled:
-            for_each(body, "cpu")(n, *args)
-        else:
+    def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
+        if not self._compiled:
             for i in range(n):
-                body(i, *args)
+                task(i, *(getattr(argument, "_handle", argument) for argument in args))
+            return
+        run, words = tasks.for_cpu(task), np.array(tasks.as_words(args), np.int64)
+        if n <= _INDICES_AT_ONCE:
+            run(0, n, words.ctypes.data)
+            return
+
+        def run_part(start: int) -> None:
+            run(start, min(start + step, n), words.ctypes.data)
+
+        threads = numba.config.NUMBA_NUM_THREADS
+        step = max(n // (8 * threads), _INDICES_AT_ONCE)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(run_part, range(0, n, step)))
 
     def wait(self) -> None:
         pass
@@ -110,32 +123,14 @@ class HostMemory:
         array = np.empty(nbytes, np.uint8)
         return array, array.ctypes.data
 
-    def new_csr(
-        self, length: Callable[..., int], rows: int, dtype: np.dtype[Any], *args: int
-    ) -> Csr:
-        offsets = np.zeros(rows + 1, np.int64)
-        self.each(_tabulating(length), rows, offsets[1:], args)
-        values = np.empty(np.cumsum(offsets, out=offsets)[-1], dtype)
+    def scratch(self, nbytes: int) -> int:
+        self._scratch, address = self.new_bytes(nbytes)
+        return address
+
+    def new_csr(self, rows: int, items: int, dtype: np.dtype[Any]) -> Csr:
+        offsets, values = np.empty(rows + 1, np.int64), np.empty(items, dtype)
         return Csr(offsets, values, offsets.ctypes.data, values.ctypes.data)
 
-    def adopt(self, given: Any) -> NDArray[Any]:
-        return np.asarray(given)
-
-
-@functools.cache
-def _compile(function: Work) -> Any:
-    work = taking_a_heap(function)
-
-    def apply(heap: KernelArgument, values: Ints) -> None:
-        for i in range(values.size):
-            values[i] = work(heap, values[i])
-
-    return numba.njit(apply)
-
-
-@functools.cache
-def _tabulating(function: Callable[..., int]) -> Callable[..., None]:
-    def tabulate(i: int, results: Ints, args: tuple[int, ...]) -> None:
-        results[i] = function(i, *args)
-
-    return tabulate
+    def locate(self, given: Any) -> Located:
+        array = np.asarray(given)
+        return Located(array, array.ctypes.data)

@@ -98,5 +98,13 @@ def thread_number(builder: Any) -> Any:
     return number
 
 
+def index_along_x(builder: Any) -> Any:
+    block, size, thread = (
+        builder.zext(_special_register(builder, f"{name}.x"), _I64)
+        for name in ("ctaid", "ntid", "tid")
+    )
+    return builder.add(builder.mul(block, size), thread)
+
+
 def _special_register(builder: Any, name: str) -> Any:
     return call_external(builder, f"llvm.nvvm.read.ptx.sreg.{name}", _I32)

@@ -1,6 +1,7 @@
 """Ordinary loads and stores, for memory that no other thread uses at the same time."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -23,3 +24,22 @@ def _emit_store(target: Any, builder: Any, address: Any, value: Any) -> None:
 @instruction(_emit_store)
 def store(address: int, value: int) -> None:
     ctypes.c_int64.from_address(address).value = value
+
+
+def _narrow_load(bits: int) -> Callable[[int], int]:
+    kind, word_at = ir.IntType(bits), getattr(ctypes, f"c_uint{bits}").from_address
+
+    def emit(target: Any, builder: Any, address: Any) -> Any:
+        return builder.zext(
+            builder.load(target.pointer(builder, address, kind), align=bits // 8), _I64
+        )
+
+    @instruction(emit)
+    def load_narrow(address: int) -> int:
+        """The unsigned integer at an address."""
+        return int(word_at(address).value)
+
+    return load_narrow
+
+
+load8, load16, load32 = map(_narrow_load, (8, 16, 32))

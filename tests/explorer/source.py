@@ -8,8 +8,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import gpualloc
-from gpualloc._compiler import bulk, registry
-from gpualloc._primitives import atomics, instruction, integers, words
+from gpualloc._compiler import bulk
+from gpualloc._primitives import atomics, instruction, integers, lanes, words
 
 from . import machine
 
@@ -23,13 +23,14 @@ def _supplied_primitives(has_locks):
     return {
         "_primitives.atomics": accesses | {"load_four32_relaxed": machine.load_four},
         "_primitives.lanes": machine.LANE_PRIMITIVES
+        | {"thread_number": lanes.thread_number}
         | ({"pause": machine.spin} if has_locks else {}),
         "_primitives.integers": vars(integers),
         "_primitives.instruction": vars(instruction),
         "_primitives.words": vars(words),
         "_compiler.bulk": vars(bulk),
-        "_compiler.registry": vars(registry)
-        | dict.fromkeys(("device", "out_of_line"), lambda f: f),
+        "_compiler.registry": dict.fromkeys(("device", "large"), lambda f, *_, **__: f),
+        "_compiler.tasks": {"task": lambda f: f},
     }
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from numba import cuda, types
 
-from .._primitives.words import load, store
+from gpualloc._primitives.words import load, store
 
 BLOCKS, THREADS = 1024, 256
 _WARPS, _ALL_LANES = THREADS // 32, -1
 
 
-@cuda.jit(device=True)  # type: ignore[untyped-decorator]
+@cuda.jit(device=True)
 def _scan_block(shared: Any, value: int) -> tuple[int, int]:
     """The sum of the block's values up to the caller's, and of all of them."""
     warp, lane = cuda.threadIdx.x >> 5, cuda.threadIdx.x & 31
@@ -30,7 +30,7 @@ def _scan_block(shared: Any, value: int) -> tuple[int, int]:
     return value, total
 
 
-@cuda.jit(device=True)  # type: ignore[untyped-decorator]
+@cuda.jit(device=True)
 def _span(n: int) -> tuple[int, int]:
     length = -(-n // (BLOCKS * THREADS)) * THREADS
     return cuda.blockIdx.x * length, min((cuda.blockIdx.x + 1) * length, n)

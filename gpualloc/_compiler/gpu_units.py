@@ -1,0 +1,192 @@
+"""Units on the GPU, and the hook through which numba-cuda links them.
+
+A unit is kept in two forms. Its LTO-IR goes to the linker, which inlines it as if it had been
+compiled with the kernel. Without link-time optimisation, its NVVM IR is compiled with the kernel's.
+"""
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numba_cuda
+from cuda import pathfinder
+from numba.core.compiler_lock import global_compiler_lock
+from numba.cuda import codegen, config, dispatcher, utils
+from numba.cuda.cudadrv import nvrtc, nvvm
+from numba.cuda.descriptor import cuda_target
+
+from .._base.cache import cached
+from . import units
+
+Capability = tuple[int, int]
+_CALL = re.compile(rf'call [^@\n]*@"({units.PREFIX}\w+)"')
+
+
+def identify(*libraries: str) -> tuple[object, ...]:
+    """For a key of the cache: the compilers, and these libraries of NVIDIA's."""
+    return *units.VERSIONS, numba_cuda.__version__, *map(_fingerprint, ("nvvm", *libraries))
+
+
+@functools.cache
+def _fingerprint(library: str) -> tuple[int, str]:
+    """NVVM does not tell its release. A library's first page holds its layout and its build id."""
+    path = Path(pathfinder.load_nvidia_dynamic_lib(library).abs_path)
+    with path.open("rb") as file:
+        return path.stat().st_size, hashlib.sha256(file.read(4096)).hexdigest()
+
+
+@contextlib.contextmanager
+def own_code() -> Iterator[None]:
+    """For compiling the package's code, which needs no GPU and holds no arrays."""
+    with global_compiler_lock, utils.numba_target_override():
+        real, was_too_late = dispatcher.get_current_device, Library.too_late_for_nrt
+        # Numba asks for the GPU's capability as it types `min` and the like, but does not use it.
+        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(7, 5))
+        try:
+            yield
+        finally:
+            dispatcher.get_current_device, Library.too_late_for_nrt = real, was_too_late
+
+
+@functools.cache
+def _calls(symbol: str) -> dict[str, int]:
+    """It has its own entry, so that a link of LTO-IR need not read the NVVM IR."""
+    return cached(("calls", symbol, identify()), lambda: _source(symbol)[1])
+
+
+@functools.cache
+def _source(symbol: str) -> tuple[list[str], dict[str, int]]:
+    """A unit's modules as text, with its entry first, and its calls of large functions."""
+
+    def make() -> tuple[list[str], dict[str, int]]:
+        with own_code():
+            entry, library, calls = units.define(cuda_target.target_context, symbol)
+            entry.get_global(symbol).attributes.add("alwaysinline")
+            library.add_ir_module(entry)
+            library.finalize()
+            # Numba's names hold a serial number, which another process gives to another function.
+            return [text.replace('@"_ZN', f'@"{symbol}_ZN') for text in texts_of(library)], calls
+
+    return cached(("NVVM IR", symbol, identify()), make)
+
+
+def texts_of(library: Any) -> list[str]:
+    """Its modules, without the repeats that Numba makes of a function that has many callers."""
+    found, waiting = {library: None}, [library]
+    while waiting:
+        new = [
+            each for each in getattr(waiting.pop(), "_linking_libraries", ()) if each not in found
+        ]
+        found |= dict.fromkeys(new)
+        waiting += new
+    modules = (each._module for each in found if isinstance(each, codegen.CUDACodeLibrary))
+    return [str(module) for module in modules]
+
+
+def _needed(texts: Iterable[str]) -> dict[str, bool]:
+    """The units that these modules need, and whether to inline each."""
+    sites: Counter[str] = Counter()
+
+    def count(calls: dict[str, int], times: int) -> None:
+        for symbol, n in calls.items():
+            sites[symbol] += n * times
+            count(_calls(symbol), n * times)
+
+    count(Counter(symbol for text in texts for symbol in _CALL.findall(text)), 1)
+    limits = units.MAX_COPIES
+    return {name: n <= limits.get(units.FUNCTIONS[name], n) for name, n in sorted(sites.items())}
+
+
+def _modules(symbol: str, inline: bool, linkage: str) -> list[str]:
+    entry, *others = _source(symbol)[0]
+    entry = entry.replace("define ", f"define {linkage} ")
+    return [entry if inline else entry.replace("alwaysinline", "noinline"), *others]
+
+
+def with_units(texts: list[str], always_inline: bool = False) -> list[str]:
+    """These modules, and those of the units that they need."""
+    needed = _needed(texts).items()
+    return texts + [
+        text
+        for symbol, inline in needed
+        for text in _modules(symbol, inline or always_inline, "linkonce_odr")
+    ]
+
+
+@functools.cache
+def ltoir(symbol: str, inline: bool, arch: str, fastmath: bool, opt: int) -> bytes:
+    """The options are the kernel's own, or the linker would settle on the safer of the two."""
+
+    def make() -> bytes:
+        options = {"arch": arch, "fastmath": fastmath, "opt": opt, "gen-lto": None}
+        return bytes(nvvm.compile_ir(_modules(symbol, inline, "external"), **options))
+
+    return cached(("LTO-IR", symbol, inline, arch, fastmath, opt, identify()), make)
+
+
+def architecture(capability: Capability) -> tuple[int, int, str]:
+    """What Numba compiles a kernel for, on a GPU of this capability."""
+    return *capability, "a" if capability >= (9, 0) else ""
+
+
+def warm(symbol: str, capability: Capability) -> None:
+    """Put in the cache all that a kernel with default options can need for this unit."""
+    for inline in (True, False) if units.FUNCTIONS[symbol] in units.MAX_COPIES else (True,):
+        ltoir(symbol, inline, nvrtc.get_arch_option(*architecture(capability)), False, 3)
+    for other in _calls(symbol):
+        warm(other, capability)
+
+
+class ExtraModule(str):
+    """NVVM IR in a kernel's `link`, which is compiled with the kernel and may call units."""
+
+
+class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
+    """numba-cuda's holder of a function's code, which also links the units that the code calls."""
+
+    too_late_for_nrt = bool(cuda_target.target_context._registries)
+    """Whether a function of the user's has been compiled while Numba's runtime was off."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._extra: list[str] = []
+        Library.too_late_for_nrt |= not getattr(config, "CUDA_ENABLE_NRT", False)
+
+    @property
+    def llvm_strs(self) -> list[str]:
+        if self._llvm_strs is None:  # type: ignore[has-type]
+            texts = texts_of(self) + self._extra
+            if not self._lto:
+                texts = with_units(texts)
+            if "g" in self._nvvm_options:  # each module is then compiled alone
+                texts = [text.replace("define linkonce_odr", "define weak_odr") for text in texts]
+            self._llvm_strs = texts
+        return self._llvm_strs
+
+    def add_linking_file(self, code: Any) -> None:
+        if isinstance(code, ExtraModule):
+            self._extra.append(code)
+            self._llvm_strs, self._ptx_cache = None, {}  # type: ignore[assignment,var-annotated]
+        else:
+            super().add_linking_file(code)
+
+    def _link_all(self, linker: Any, cc: Any, ignore_nonlto: bool = False) -> None:
+        super()._link_all(linker, cc, ignore_nonlto)
+        fastmath, opt = self._nvvm_options.get("fastmath", False), self._nvvm_options.get("opt", 3)
+        for symbol, inline in _needed(self.llvm_strs).items() if self._lto else ():
+            code = ltoir(symbol, inline, nvrtc.get_arch_option(*cc), fastmath, opt)
+            linker.add_ltoir(code, symbol)
+
+    def _reduce_class(self) -> type:
+        """With `cache=True`, a kernel that does not use gpualloc must not need it to load."""
+        uses_units = any(units.PREFIX in text for text in self.llvm_strs)
+        return Library if uses_units else codegen.CUDACodeLibrary  # type: ignore[no-any-return]
+
+
+codegen.JITCUDACodegen._library_class = Library

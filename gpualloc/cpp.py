@@ -16,10 +16,21 @@ __all__ = ["argument", "export"]
 
 
 def argument(h: Heap) -> NDArray[Any]:
-    """The `gpualloc_heap` that a C++ kernel takes by value, as a NumPy array of one record.
+    """Make the `gpualloc_heap` that a CUDA C++ kernel takes by value.
 
-    CuPy passes it as it is. Like a pointer, it is valid until the heap is closed or collected,
-    so call this at each launch.
+    Like a pointer, the result is valid only until the heap is closed or collected, so call this at
+    each launch.
+
+    Args:
+        h: A heap on the current GPU.
+
+    Returns:
+        A NumPy array of one record, which CuPy passes to a kernel as it is.
+
+    Raises:
+        TypeError: `h` is not a heap on a GPU.
+        ValueError: The heap is not on the current GPU.
+        HeapClosedError: The heap has been closed.
     """
     require_gpu_heap(h, "argument")
     return exports.as_struct(h)
@@ -28,10 +39,25 @@ def argument(h: Heap) -> NDArray[Any]:
 def export(
     folder: str | os.PathLike[str], *, strategy: str = "scatter", debug: bool = False
 ) -> list[Path]:
-    """Write gpualloc.h, and its code as both gpualloc.ptx and gpualloc.ltoir. Returns the paths.
+    """Write the heap's functions as files for a CUDA C++ program. No GPU is needed for this.
 
-    They serve any heap that this version of gpualloc makes with the same `strategy` and
-    `debug`, on any GPU that it supports. No GPU is needed to write them.
+    The files serve any heap that this version of gpualloc makes with the same `strategy` and
+    `debug`, on any GPU that it supports. With another `strategy` or `debug`, each call returns 0
+    and changes nothing, and `Heap.check()` raises `WrongHeapError`.
+
+    Args:
+        folder: Where to write. It is made if it is missing, and older files are overwritten.
+        strategy: The heaps' strategy, "scatter" or "circular".
+        debug: Whether the heaps are made with `debug=True`.
+
+    Returns:
+        The paths of gpualloc.h, gpualloc.ptx and gpualloc.ltoir. The last two hold the same code,
+        so link one of them: gpualloc.ltoir is for link-time optimisation.
+
+    Raises:
+        ValueError: `strategy` is unknown.
+        OSError: The files cannot be written.
+        GpuAllocError: numba-cuda cannot compile with the installed NumPy.
     """
     name = kind_name(strategy, debug)
     require_compatible_numpy()

@@ -20,11 +20,39 @@ __all__ = ["allocator", "raw_module"]
 
 
 def raw_module(h: Heap, source: str, *, lto: bool = True, **options: Any) -> Any:
-    """A `cupy.RawModule` of CUDA C++ `source`, which may `#include "gpualloc.h"`.
+    """Compile CUDA C++ kernels that call `heap_malloc` and the rest, for CuPy to launch.
 
-    Its kernels take `gpualloc.cpp.argument(h)`, of any heap with the strategy and the debug
-    setting of `h`. Without link-time optimisation, `lto`, the heap's functions are real calls.
-    `options` are those of `cuda.core.ProgramOptions`, such as `include_path` and `define_macro`.
+    It takes some seconds, so keep the result.
+
+    Args:
+        h: A heap on the current GPU. The kernels work with any heap that has the same strategy
+            and debug setting. With another, `Heap.check()` raises `WrongHeapError`.
+        source: The C++ text, which may `#include "gpualloc.h"`. Kernels must be `extern "C"`, and
+            take the heap as a `gpualloc_heap`, which `gpualloc.cpp.argument` makes.
+        lto: Whether to use link-time optimisation. Without it the heap's functions are not inlined.
+        **options: Options for `cuda.core.ProgramOptions`, such as `include_path` and
+            `define_macro`.
+
+    Returns:
+        A `cupy.RawModule`.
+
+    Raises:
+        GpuAllocError: The source does not compile.
+        TypeError: `h` is not a heap on a GPU, or `source` is not a string.
+        ValueError: The heap is not on the current GPU.
+        HeapClosedError: The heap has been closed.
+        ModuleNotFoundError: CuPy is missing.
+
+    Example:
+        source = '''
+        #include "gpualloc.h"
+        extern "C" __global__ void make_rows(gpualloc_heap h, void** rows) {
+            rows[threadIdx.x] = heap_malloc(h, 4 * threadIdx.x);
+        }
+        '''
+        make_rows = raw_module(h, source).get_function("make_rows")
+        rows = cupy.zeros(256, np.int64)
+        make_rows((1,), (256,), (gpualloc.cpp.argument(h), rows))
     """
     require_gpu_heap(h, "raw_module")
     if not isinstance(source, str):
@@ -39,7 +67,10 @@ def raw_module(h: Heap, source: str, *, lto: bool = True, **options: Any) -> Any
 
 @functools.cache
 def _cubins() -> "tempfile.TemporaryDirectory[str]":
-    """CuPy takes linked code only from a file, and may read it at any later launch."""
+    """A folder that lasts as long as the process, for linked code.
+
+    CuPy takes such code only from a file, and may read the file at any later launch.
+    """
     return tempfile.TemporaryDirectory(prefix="gpualloc-")
 
 
@@ -48,10 +79,22 @@ def _import_cupy() -> Any:
 
 
 def allocator(pool: Pool | None = None) -> Callable[[int], Any]:
-    """What `cupy.cuda.set_allocator` and `using_allocator` take. By default its pool grows.
+    """Make an allocator through which CuPy's arrays come from a pool.
 
-    An array belongs to the stream that is current when it is made, as in CuPy's own pool.
-    CuPy's own pool goes on serving other GPUs than that of `pool`.
+    An array belongs to the stream that is current when it is made, as in CuPy's own pool. CuPy's
+    own pool goes on serving every GPU but that of `pool`. When `pool` runs out, the error is both
+    a `HeapExhaustedError` and CuPy's `OutOfMemoryError`.
+
+    Args:
+        pool: The pool to use. The default is a new one on the current GPU, which grows on demand.
+
+    Returns:
+        A function to pass to `cupy.cuda.set_allocator` or `cupy.cuda.using_allocator`.
+
+    Raises:
+        TypeError: `pool` is not a `Pool`.
+        ValueError: `pool` has no GPU.
+        ModuleNotFoundError: CuPy is missing.
     """
     if pool is not None and not isinstance(pool, Pool):
         raise TypeError(f"pool must be a gpualloc.Pool, not {type(pool).__name__}")

@@ -18,36 +18,51 @@ _distributed = optional("distributed", "gpualloc.dask", "'gpualloc[dask]'")
 
 
 class HeapPlugin(_distributed.WorkerPlugin):  # type: ignore[name-defined,misc]
-    """Gives each worker `heap.init(size, **init_arguments)`, also one that joins or restarts later.
+    """A plugin that gives each Dask worker a heap, even a worker that joins or restarts later.
 
-    Registering another closes the heaps of the first, and so does
-    `client.unregister_worker_plugin("gpualloc")`.
+    Pass it to `client.register_plugin`, and call `worker_heap()` in tasks. Registering another
+    closes the heaps of the first, and so does `client.unregister_worker_plugin("gpualloc")`.
+
+    Args:
+        size: The size of each worker's heap, as `Heap` takes it. A share such as "80%" is of the
+            memory that is free on that worker.
+        **init_arguments: The other arguments of `Heap`. Their values are checked on the workers.
+
+    Raises:
+        TypeError: `Heap` has no such argument, or `size` has the wrong type.
+        ValueError: `size` is negative, or its text is unclear.
     """
 
     name = "gpualloc"
 
     def __init__(self, size: int | str, **init_arguments: Any) -> None:
-        # A cluster may have no worker yet that could complain.
+        # Check the arguments here, since the cluster may not yet have a worker to refuse them.
         inspect.signature(Heap).bind(size, **init_arguments)
         parse_size(size, "size", lambda share: 0)
         self._size, self._arguments = size, init_arguments
         self._heap: Heap | None = None
 
     def setup(self, worker: Any) -> None:
-        """Make the heap. Dask calls this, on the worker's own copy of the plugin."""
+        """Make the heap. Dask calls this on each `worker`'s own copy of the plugin."""
         self._heap = Heap(self._size, **self._arguments)
 
     def teardown(self, worker: Any) -> None:
-        """Close the heap. Dask calls this."""
+        """Close the heap. Dask calls this when `worker` closes or the plugin is removed."""
         if self._heap is not None:
             self._heap.close()
 
 
 def worker_heap() -> Heap:
-    """Inside a task, the heap of the worker that runs it. It makes the heap's GPU current.
+    """Inside a task, find the heap of the worker that runs it, and make that heap's GPU current.
 
-    A worker's tasks share the heap. Return copies from a task: an address means nothing in
-    another process, and a restart empties the heap.
+    Return copies from a task: an address means nothing in another process, and a restart empties
+    the heap.
+
+    Returns:
+        The `Heap`, which all the worker's tasks share.
+
+    Raises:
+        GpuAllocError: The caller is not a task on a Dask worker, or the worker has no heap.
     """
     try:
         worker = _distributed.get_worker()
@@ -60,16 +75,24 @@ def worker_heap() -> Heap:
 
 
 def occupancy(client: Any = None) -> dict[str, Occupancy]:
-    """Every worker's `Heap.occupancy()`, by the worker's address.
+    """Count what each worker's heap holds now.
 
-    `client` is by default the current one. If it is asynchronous, await the result.
+    Args:
+        client: A `distributed.Client`. The default is the current one. If it is asynchronous,
+            await the result.
+
+    Returns:
+        A dict from each worker's address to its heap's `Occupancy`.
+
+    Raises:
+        GpuAllocError: A worker has no heap.
     """
     found: dict[str, Occupancy] = (client or _distributed.get_client()).run(_occupancy_of)
     return found
 
 
 async def _occupancy_of(dask_worker: Any) -> Occupancy:
-    """It waits for kernels, which the worker's event loop must not."""
+    """Run in a thread, so that waiting for kernels does not block the worker's event loop."""
     return await asyncio.to_thread(_heap_of(dask_worker).occupancy)
 
 

@@ -15,7 +15,13 @@ _numba_memory_manager = PoolManager  # the name that Numba looks for
 
 
 def install() -> None:
-    """Serve `cuda.device_array`, `cuda.to_device` and the like from a pool on each GPU."""
+    """Make `cuda.device_array`, `cuda.to_device` and the like use a pool on each GPU.
+
+    Call it before the first use of a GPU. In the simulator it does nothing.
+
+    Raises:
+        GpuAllocError: Numba has already used a GPU with another memory manager.
+    """
     if cuda.config.ENABLE_CUDASIM:
         return
     if has_other_manager():
@@ -27,7 +33,14 @@ def install() -> None:
 
 
 def current_pool() -> Pool:
-    """The pool that serves Numba on the current GPU, for its `stats()` and `trim()`."""
+    """Find the pool that serves Numba on the current GPU, to call its `stats()` or `trim()`.
+
+    Returns:
+        The `Pool`, which grows on demand.
+
+    Raises:
+        GpuAllocError: Numba is not using a pool.
+    """
     manager = getattr(cuda.current_context(), "memory_manager", None)
     if not isinstance(manager, PoolManager):
         raise GpuAllocError("Numba is not using a pool: call gpualloc.numba.install() first")

@@ -12,35 +12,49 @@ from .._base.sizes import format_size
 
 @dataclass(frozen=True)
 class SizeClassUse:
-    """The blocks of one usable size, or on a circular heap those up to a power of two."""
+    """One row of `Occupancy.classes`: the live blocks of one size.
+
+    Attributes:
+        block_size: The usable bytes of each block. On a circular heap it is a power of two, and
+            the row has the blocks above half that size and up to it. On a debug heap it includes
+            the guards.
+        live_blocks: The number of these blocks.
+        used_bytes: The sum of their usable sizes.
+        reserved_bytes: The memory set aside for them: the whole pages that hold them, or on a
+            circular heap the blocks and their headers.
+    """
 
     block_size: int
     live_blocks: int
     used_bytes: int
     reserved_bytes: int
-    """The memory set aside for this size: live blocks, headers, free slots and page ends."""
 
 
 @dataclass(frozen=True)
 class Occupancy:
-    """A snapshot of a heap, from `Heap.occupancy()`. It prints as a table."""
+    """What a heap holds at one moment, from `Heap.occupancy()`. It prints as a table.
+
+    Attributes:
+        size: All the bytes that the heap takes, bookkeeping included.
+        live_blocks: The blocks that have been allocated and not freed.
+        used_bytes: The sum of the live blocks' usable sizes.
+        free_bytes: The bytes in free pages and free slots, or in a circular heap's free segments.
+        largest_free_block: The largest request, in bytes, that would succeed now.
+        failed_allocations: Requests by kernels that got no memory, since the heap was made or
+            reset.
+        classes: A `SizeClassUse` for each size that has live blocks, smallest first.
+    """
 
     size: int
-    """Everything the heap takes, bookkeeping included."""
     live_blocks: int
     used_bytes: int
-    """The sum of the live blocks' usable sizes."""
     free_bytes: int
-    """Free pages and free slots, or free chunks."""
     largest_free_block: int
-    """The largest request that would succeed now."""
     failed_allocations: int
-    """Requests by kernels that got 0, since the heap was made or reset."""
     classes: tuple[SizeClassUse, ...]
-    """One row for each size class that has live blocks, smallest first."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The same figures as dicts, lists and ints, ready for `json.dumps`."""
+        """Return the same figures as dicts, lists and ints, ready for `json.dumps`."""
         return asdict(self) | {"classes": [asdict(row) for row in self.classes]}
 
     def __str__(self) -> str:
@@ -76,17 +90,17 @@ def _cells(row: SizeClassUse) -> tuple[str, ...]:
 
 
 class PageMap(NamedTuple):
-    """What `Heap.plot()` draws."""
+    """What `Heap.plot()` draws. Each array has an entry for each page."""
 
     page_size: int
     used_bytes: NDArray[np.int64]
     block_size: NDArray[np.int64]
-    """Of the largest block in each page."""
+    """The size of the largest block in each page."""
     rows: tuple[SizeClassUse, ...]
 
 
 class Survey(Protocol):
-    """A strategy's copy of its bookkeeping."""
+    """A copy of a heap's bookkeeping on the host, from which its occupancy is worked out."""
 
     def forget(self, addresses: NDArray[np.int64]) -> None:
         """Count these blocks as free."""

@@ -1,4 +1,4 @@
-"""The report of a debug heap's live blocks."""
+"""The list of a debug heap's live blocks."""
 
 from dataclasses import dataclass
 
@@ -13,23 +13,38 @@ _ROWS_PRINTED = 10
 
 @dataclass(frozen=True, eq=False)
 class Leaks:
-    """The live blocks of a debug heap, by address, from `Heap.leaks()`. It prints as tables."""
+    """The live blocks of a debug heap, from `Heap.leaks()`.
+
+    `len(leaks)` is the number of blocks. It prints the ten largest groups by size and by thread.
+
+    Attributes:
+        addresses: Each block's address, in rising order.
+        sizes: The bytes that were asked for, for each block.
+        threads: The thread that asked for each block: its flat index in the grid, its
+            `threading.get_ident()` on the CPU back end, or -1 for `Heap.malloc`.
+    """
 
     addresses: NDArray[np.int64]
     sizes: NDArray[np.int64]
-    """The bytes that were asked for."""
     threads: NDArray[np.int64]
-    """Who asked: a flat index in the grid, `threading.get_ident()` on the CPU, -1 for the host."""
 
     def __len__(self) -> int:
         return self.addresses.size
 
     def by_size(self) -> dict[int, tuple[int, int]]:
-        """{size: (blocks, bytes)}, most bytes first."""
+        """Group the blocks by the size that was asked for.
+
+        Returns:
+            `{size: (blocks, bytes)}`, starting with the group that has the most bytes.
+        """
         return self._grouped(self.sizes)
 
     def by_thread(self) -> dict[int, tuple[int, int]]:
-        """{thread: (blocks, bytes)}, most bytes first."""
+        """Group the blocks by the thread that asked for them.
+
+        Returns:
+            `{thread: (blocks, bytes)}`, starting with the group that has the most bytes.
+        """
         return self._grouped(self.threads)
 
     def __str__(self) -> str:

@@ -37,37 +37,94 @@ def _allocate(name: str, select: Select, h: KernelArgument, shape: Any, dtype: D
 
 @allocating_function(_MALLOC, times)
 def heap_empty(h: KernelArgument, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """A new C-contiguous array, whose shape is known at run time. `heap_free` takes it.
+    """In a kernel: allocate an array, without initialising it. Free it with `heap_free`.
 
-    When memory runs out, every dimension is 0 and so is its `heap_address`. An array
-    that was asked to have no items has a real address.
+    Args:
+        h: The heap.
+        shape: An integer or a tuple of integers, which need not be known until run time.
+        dtype: A NumPy number type, or a record dtype made with `align=True`.
+
+    Returns:
+        A C-contiguous array. If the heap has no room, or an extent is negative, every dimension
+        is 0 and so is its `heap_address`. An array that was asked to have no items has a real
+        address, and must be freed too.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the array could not be made.
+
+    Example:
+        scratch = heap_empty(h, (n, n), np.float32)
+        if heap_address(scratch) == 0:
+            return
+        scratch[0, 0] = 1
+        heap_free(h, scratch)
     """
     return _allocate("heap_empty", _MALLOC, h, shape, dtype)  # type: ignore[no-any-return]
 
 
 @allocating_function(_CALLOC, times)
 def heap_zeros(h: KernelArgument, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """As `heap_empty`, zeroed by the calling thread."""
+    """In a kernel: allocate an array, which the calling thread zeroes. Free it with `heap_free`.
+
+    Args:
+        h: The heap.
+        shape: An integer or a tuple of integers, which need not be known until run time.
+        dtype: A NumPy number type, or a record dtype made with `align=True`.
+
+    Returns:
+        A C-contiguous array. If the heap has no room, or an extent is negative, every dimension
+        is 0 and so is its `heap_address`.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the array could not be made.
+    """
     return _allocate("heap_zeros", _CALLOC, h, shape, dtype)  # type: ignore[no-any-return]
 
 
 @references.new_record_function(_CALLOC)
 def heap_new(h: KernelArgument, dtype: DTypeLike) -> Any:
-    """The address of one new, zeroed record, or 0."""
+    """In a kernel: allocate one zeroed record, such as a node of a tree.
+
+    Args:
+        h: The heap.
+        dtype: A record dtype made with `align=True`.
+
+    Returns:
+        The record's address, for `heap_record` and `heap_free`, or 0 if the heap has no room.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the result was 0.
+    """
     handle, record = interpreted_handle(h, "heap_new"), item_dtype(dtype, "heap_new", RECORD_KIND)
     return np.int64(KINDS[h._kind].operations.calloc(handle, record.itemsize))
 
 
 @references.record_function
 def heap_record(p: int, dtype: DTypeLike) -> Any:
-    """The record at an address, to read and write in place. At 0 it is a zeroed spare."""
+    """In a kernel: use the memory at an address as a record, to read and write in place.
+
+    Args:
+        p: The record's address, as from `heap_new`. It is not checked against the heap.
+        dtype: A record dtype made with `align=True`.
+
+    Returns:
+        A reference to the record. If `p` is 0 it refers to a zeroed spare record, so that a
+        failed `heap_new` does not lead to a write through a null pointer.
+    """
     element = item_dtype(dtype, "heap_record", RECORD_KIND)
     return simulated_get(as_int64(p, "heap_record(): p"), element)
 
 
 @references.address_function
 def heap_address(x: Any) -> Any:
-    """The address of an array or a heap list. It is 0 for one that could not be made."""
+    """In a kernel: find the address of an array or a list, to keep it or to test for failure.
+
+    Args:
+        x: An array or a `HeapList`.
+
+    Returns:
+        The address as an int64, or 0 for an array or a list that could not be made.
+    """
     if not (isinstance(x, HeapList) or is_simulated_array(x)):
         raise references.not_addressable("heap_address", type(x).__name__)
     return np.int64(x._own[0] if isinstance(x, HeapList) else host_address(x))

@@ -3,6 +3,9 @@
 Each decorator tells Numba which device function to compile for a kind of heap, and each body is
 what the simulator runs. `KINDS` leads to the allocators themselves. The simulator returns NumPy
 scalars, so that addresses mix with narrow array elements as they do when compiled.
+
+A kernel raises nothing at run time, so each "Raises" section in this folder names the error that
+`Heap.check()` raises later. An argument of the wrong type is a `TypeError` at compile time.
 """
 
 from collections.abc import Callable
@@ -21,12 +24,12 @@ from .._linked.kinds import KINDS, Kind
 
 
 def selecting(work: Callable[[Kind], Any]) -> Select:
-    """For the compiler, which knows a kind of heap only by its name."""
+    """Make a function from the name of a kind of heap, which is all the compiler has, to `work`."""
     return lambda name: work(KINDS[name])
 
 
 def as_int64(value: Any, what: str) -> int:
-    """An integer argument as compiled code would take it."""
+    """Check that an argument is an integer, and wrap it to 64 bits as compiled code would."""
     return (integer(value, what) + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
@@ -38,10 +41,30 @@ def _arguments(function_name: str, h: KernelArgument, **integers: Any) -> tuple[
 
 @heap_function(selecting(lambda kind: kind.operations.malloc))
 def heap_malloc(h: KernelArgument, nbytes: int) -> Any:
-    """The address of a new block of at least `nbytes`, aligned to 16 bytes, or 0.
+    """In a kernel: allocate a block of memory, which lasts until it is freed.
 
-    Zero bytes gives a unique smallest block. A negative or impossible size gives 0.
-    Every 0 is recorded for `Heap.check()`.
+    The work is done by `gpualloc._scatter.allocator.malloc`, or on a circular heap by
+    `gpualloc._circular.allocator.malloc`.
+
+    Args:
+        h: The heap, which the kernel takes as an argument.
+        nbytes: The bytes wanted. A request for 0 bytes gets a smallest block of its own.
+
+    Returns:
+        The block's address, an int64 that is a multiple of 16. The bytes are not initialised.
+        It is 0 if the heap has no room, or `nbytes` is negative.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the result was 0.
+
+    Example:
+        @cuda.jit
+        def kernel(h, counts):
+            p = heap_malloc(h, 8 * counts[cuda.grid(1)])
+            if p == 0:
+                return
+            ...
+            heap_free(h, p)
     """
     arguments = _arguments("heap_malloc", h, nbytes=nbytes)
     return np.int64(KINDS[h._kind].operations.malloc(*arguments))
@@ -49,10 +72,23 @@ def heap_malloc(h: KernelArgument, nbytes: int) -> Any:
 
 @freeing_function(selecting(lambda kind: kind.operations.free))
 def heap_free(h: KernelArgument, p: Any) -> None:
-    """Free the block at `p`, an address or an array, from any thread. 0 is ignored.
+    """In a kernel: give a block back to its heap. Any thread may free any block.
 
-    Any other address that is no live block of `h` changes nothing, and is recorded
-    for `Heap.check()`.
+    Args:
+        h: The heap that the block came from.
+        p: The block's address, or an array from `heap_empty` or `heap_zeros`. 0 is ignored.
+            A list is freed by its own `free()` instead.
+
+    Raises:
+        InvalidFreeError: Later, from `h.check()`, if `p` was not the start of a live block of
+            `h`. Such a call changes nothing.
+
+    Example:
+        @cuda.jit
+        def free_all(h, addresses):
+            i = cuda.grid(1)
+            if i < addresses.size:
+                heap_free(h, addresses[i])
     """
     if isinstance(p, SimulatedList):
         raise list_given_to_free()
@@ -62,17 +98,43 @@ def heap_free(h: KernelArgument, p: Any) -> None:
 
 @heap_function(selecting(lambda kind: kind.operations.calloc))
 def heap_calloc(h: KernelArgument, nbytes: int) -> Any:
-    """As `heap_malloc`, with every usable byte zeroed by the calling thread."""
+    """In a kernel: allocate a block with every usable byte set to zero.
+
+    The calling thread does all the zeroing, so fill a block of megabytes from many threads instead.
+
+    Args:
+        h: The heap.
+        nbytes: The bytes wanted.
+
+    Returns:
+        The block's address, or 0 if the heap has no room or `nbytes` is negative.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the result was 0.
+    """
     arguments = _arguments("heap_calloc", h, nbytes=nbytes)
     return np.int64(KINDS[h._kind].operations.calloc(*arguments))
 
 
 @heap_function(selecting(lambda kind: kind.operations.realloc))
 def heap_realloc(h: KernelArgument, p: int, nbytes: int) -> Any:
-    """Resize the block at `p` and keep its contents. Returns its address, or 0.
+    """In a kernel: resize a block, and keep its contents.
 
-    The block stays in place when the size fits, and on a circular heap also when
-    the memory after it is free. `p == 0` allocates. On 0 the old block is intact.
+    The block stays in place when the new size fits in it, and on a circular heap also when the
+    memory after it is free. Otherwise the calling thread copies it to a new block, aligned to 16
+    bytes, and frees the old one.
+
+    Args:
+        h: The heap that the block came from.
+        p: The block's address, or 0 to allocate a new block.
+        nbytes: The new size in bytes.
+
+    Returns:
+        The block's address. On failure it is 0, and the old block is intact.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if there was no room or `nbytes` was negative.
+        InvalidFreeError: Later, from `h.check()`, if `p` was neither 0 nor a live block of `h`.
     """
     arguments = _arguments("heap_realloc", h, p=p, nbytes=nbytes)
     return np.int64(KINDS[h._kind].operations.realloc(*arguments))
@@ -80,9 +142,19 @@ def heap_realloc(h: KernelArgument, p: int, nbytes: int) -> Any:
 
 @heap_function(selecting(lambda kind: kind.operations.malloc_aligned))
 def heap_malloc_aligned(h: KernelArgument, nbytes: int, alignment: int) -> Any:
-    """As `heap_malloc`, aligned to a power of two up to 4096.
+    """In a kernel: allocate a block whose address is a multiple of `alignment`.
 
-    Any other alignment gives 0 and is recorded as misuse.
+    Args:
+        h: The heap.
+        nbytes: The bytes wanted.
+        alignment: A power of two from 1 to 4096.
+
+    Returns:
+        The block's address, or 0 on failure.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if there was no room or `nbytes` was negative.
+        InvalidAlignmentError: Later, from `h.check()`, if `alignment` was any other number.
     """
     arguments = _arguments("heap_malloc_aligned", h, nbytes=nbytes, alignment=alignment)
     return np.int64(KINDS[h._kind].operations.malloc_aligned(*arguments))
@@ -90,14 +162,35 @@ def heap_malloc_aligned(h: KernelArgument, nbytes: int, alignment: int) -> Any:
 
 @heap_function(selecting(lambda kind: kind.operations.malloc_pitched))
 def heap_malloc_pitched(h: KernelArgument, width_bytes: int, height: int) -> Any:
-    """`(p, pitch)` for `height` rows of `width_bytes`, both multiples of 512; or `(0, 0)`."""
+    """In a kernel: allocate a block of rows, each padded to start at a multiple of 512 bytes.
+
+    Args:
+        h: The heap.
+        width_bytes: The bytes in a row, without padding.
+        height: The number of rows.
+
+    Returns:
+        `(p, pitch)`: the block's address, and the bytes from one row to the next, which
+        `heap_view` takes. It is `(0, 0)` if the heap has no room, or a size is negative.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the result was `(0, 0)`.
+    """
     arguments = _arguments("heap_malloc_pitched", h, width_bytes=width_bytes, height=height)
     return tuple(map(np.int64, KINDS[h._kind].operations.malloc_pitched(*arguments)))
 
 
 @heap_function(selecting(lambda kind: kind.operations.block_size))
 def heap_block_size(h: KernelArgument, p: int) -> Any:
-    """The usable bytes of the live block at `p`, else 0."""
+    """In a kernel: find how many bytes of a block may be used, which can exceed those asked for.
+
+    Args:
+        h: The heap.
+        p: The block's address.
+
+    Returns:
+        The usable bytes, or 0 if no live block of `h` starts at `p`. That is not an error.
+    """
     arguments = _arguments("heap_block_size", h, p=p)
     return np.int64(KINDS[h._kind].operations.block_size(*arguments))
 
@@ -106,9 +199,25 @@ def heap_block_size(h: KernelArgument, p: int) -> Any:
 def heap_view(
     p: int, shape: int | tuple[int, ...], dtype: Any, pitch: int | None = None
 ) -> NDArray[Any]:
-    """An array over the address `p`: C-contiguous, or with `pitch` bytes along its first axis.
+    """In a kernel: use the memory at an address as an array, without a copy.
 
-    `shape` is an integer or a tuple, known at run time. Nothing is checked against the block.
+    Nothing is checked: the caller makes sure that the array lies inside a live block.
+
+    Args:
+        p: The address of the first item.
+        shape: An integer or a tuple of integers, which need not be known until run time.
+        dtype: The items' dtype. A record dtype must be made with `align=True`.
+        pitch: The bytes between steps along the first axis, as from `heap_malloc_pitched`.
+            Without it the array is C-contiguous.
+
+    Returns:
+        An array that is valid until the block is freed.
+
+    Example:
+        p = heap_malloc(h, 4 * rows * columns)
+        if p != 0:
+            table = heap_view(p, (rows, columns), np.float32)
+            table[0, 0] = 1
     """
     extents = shape if isinstance(shape, tuple) else (shape,)
     return simulated_array(

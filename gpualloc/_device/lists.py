@@ -26,9 +26,13 @@ def _compiled_as(work: Callable[[Lists], Any], form: Form = Form.PLAIN) -> Calla
 
 
 class HeapList(Container, SimulatedList):
-    """A growable list in a heap, for one thread at a time. Every copy refers to the same list.
+    """A growable list in a heap, for one thread at a time. Kernels get one from `heap_list`.
 
-    A bad index or an empty `pop()` is recorded for `Heap.check()`, and reads as zero.
+    It is a reference, so every copy refers to the same list. Besides its methods it supports
+    `len(items)`, `if items:`, iteration, `items[k]` and `items[k] = x`.
+
+    A negative index counts from the end. An index outside the list reads as zero and writes
+    nothing, and `Heap.check()` later raises `InvalidIndexError`.
     """
 
     def __init__(self, h: KernelArgument, address: int, dtype: np.dtype[Any]) -> None:
@@ -36,29 +40,51 @@ class HeapList(Container, SimulatedList):
 
     @_compiled_as(lambda lists: lists.append, Form.PUT)
     def append(self, x: Any) -> bool:
-        """Add an item. When memory runs out it returns False, and the contents are intact."""
+        """Add an item at the end. A full list moves its items to a block twice as large.
+
+        Args:
+            x: A number, which is cast to the list's dtype, or a record or a tuple of its fields.
+
+        Returns:
+            True, or False if there was no memory for the item. The list's items are then intact.
+
+        Raises:
+            HeapExhaustedError: Later, from `Heap.check()`, if the result was False.
+        """
         value = simulated_value(x, self._dtype, "append(): x")
         return simulated_put(self._interpret("append"), value)
 
     @_compiled_as(lambda lists: lists.pop, Form.COPY)
     def pop(self) -> Any:
-        """Remove the last item, and return it."""
+        """Remove the last item.
+
+        Returns:
+            The item, or zero if the list was empty. A record is a copy, which lasts until this
+            call runs again or the calling function returns.
+
+        Raises:
+            EmptyPopError: Later, from `Heap.check()`, if the list was empty.
+        """
         return simulated_get(self._interpret("pop"), self._dtype, copy=True)
 
     @_compiled_as(lambda lists: lists.clear)
     def clear(self) -> None:
-        """Remove every item, and keep the room."""
+        """Remove every item, and keep the memory for later ones."""
         self._interpret("clear")
 
     @_compiled_as(lambda lists: lists.contents, Form.VIEW)
     def view(self) -> NDArray[Any]:
-        """The items as an array, valid until the next `append`."""
+        """Return the items as an array, without a copy. It is valid until the next `append`."""
         address, length = self._interpret("view")
         return simulated_array(address, (length,), self._dtype)
 
     @_compiled_as(lambda lists: lists.free)
     def free(self) -> None:
-        """Give the list's memory back."""
+        """Give the list's memory back to the heap. The list may not be used again.
+
+        Raises:
+            InvalidFreeError: Later, from `Heap.check()`, if the list had already been freed.
+        """
         self._interpret("free")
 
     @_compiled_as(lambda lists: lists.length)
@@ -87,9 +113,25 @@ allow_view()
 
 @list_function(selecting(lambda kind: kind.lists.new))
 def heap_list(h: KernelArgument, dtype: DTypeLike) -> HeapList:
-    """A new, empty list. If there is no memory its `heap_address` is 0, and it takes no items.
+    """In a kernel: make an empty, growable list, which lasts until its `free()` is called.
 
-    It has `append(x)`, `pop()`, `clear()`, `view()`, `free()`, `len`, indexing and iteration.
+    Args:
+        h: The heap.
+        dtype: The items' dtype: a NumPy number type, or a record dtype made with `align=True`.
+
+    Returns:
+        A `HeapList`. If the heap has no room its `heap_address` is 0, and it takes no items.
+
+    Raises:
+        HeapExhaustedError: Later, from `h.check()`, if the list could not be made.
+
+    Example:
+        divisors = heap_list(h, np.int32)
+        for d in range(1, n + 1):
+            if n % d == 0:
+                divisors.append(d)
+        counts[i] = len(divisors)
+        divisors.free()
     """
     handle, element = interpreted_handle(h, "heap_list"), item_dtype(dtype, "heap_list")
     return HeapList(h, KINDS[h._kind].lists.new(handle, fingerprint(element)), element)
@@ -97,10 +139,19 @@ def heap_list(h: KernelArgument, dtype: DTypeLike) -> HeapList:
 
 @list_function(selecting(lambda kind: kind.lists.at))
 def heap_list_at(h: KernelArgument, p: int, dtype: DTypeLike) -> HeapList:
-    """The list whose `heap_address` is `p`, made by any thread of an earlier kernel.
+    """In a kernel: use a list that any thread of an earlier kernel made.
 
-    Where there is no live list of that dtype, it gives the list at 0, which is empty and takes
-    no items. Unless `p` is 0, that is recorded for `Heap.check()`.
+    Args:
+        h: The heap that holds the list.
+        p: The list's `heap_address`.
+        dtype: The dtype that the list was made with.
+
+    Returns:
+        The `HeapList`. If `p` holds no live list of that dtype, the result has address 0, is
+        empty and takes no items.
+
+    Raises:
+        InvalidListError: Later, from `h.check()`, if there was no such list and `p` was not 0.
     """
     handle, element = interpreted_handle(h, "heap_list_at"), item_dtype(dtype, "heap_list_at")
     address = as_int64(p, "heap_list_at(): p")

@@ -43,17 +43,37 @@ _epochs = itertools.count(1)
 
 
 class Heap(KernelArgument):
-    """One reserved stretch of memory that kernels allocate from. Pass it as a kernel argument.
+    """A fixed amount of memory that kernels allocate from. Pass it to them as an argument.
 
-    `size` is everything the heap takes, bookkeeping included: bytes, text such as
-    "512MiB" or "1.5 GB", or a share of the free memory such as "80%".
-    `backend` is "cuda", "cpu" or "simulator"; by default the simulator under
-    NUMBA_ENABLE_CUDASIM=1, else the GPU. `strategy` is "scatter", which is fast and
-    lock-free, or "circular", whose blocks have exact sizes. `page_size` is a power of two,
-    by default chosen from the size. `debug` adds guards, poison and a leak report, and takes
-    time and memory. `device` is a GPU's number, by default the current one.
+    `heap.init(...)` is the same call. Each method first waits for the kernels in flight on every
+    stream. Given a `stream` from Numba, CuPy, PyTorch or cuda.core, it waits for that stream alone
+    and works on it, but a debug heap always waits for all. After `close()`, the other methods
+    raise `HeapClosedError`.
 
-    Methods first wait for kernels in flight on every stream, or only on `stream`.
+    Args:
+        size: All the memory that the heap takes, bookkeeping included, and at least 1 MiB. Give
+            bytes, text such as "512MiB" or "1.5 GB", or a share of the free memory such as "80%".
+        backend: "cuda", "cpu" (for `@numba.njit` functions) or "simulator". The default is the
+            simulator under NUMBA_ENABLE_CUDASIM=1, and the GPU otherwise.
+        strategy: "scatter", which is fast and lock-free but rounds sizes up, or "circular", which
+            is slower and rounds only to 16 bytes.
+        page_size: The unit in which the heap divides its memory: a power of two from 4 KiB to
+            4 MiB. By default it is chosen from `size`.
+        debug: Whether to detect writes outside a block, writes after free and leaks, at a cost
+            in time and memory.
+        device: A GPU's number. The default is the current GPU.
+
+    Raises:
+        NoDeviceError: The back end is "cuda", and there is no GPU that gpualloc can use.
+        HeapExhaustedError: Less than `size` is free.
+        ValueError: An argument is out of range, or a size's text is unclear.
+        TypeError: An argument has the wrong type.
+
+    Example:
+        with Heap("1GiB") as h:
+            kernel[blocks, 256](h, counts)
+            h.check()  # raises if the kernel ran out of memory or freed wrongly
+            print(h.occupancy())
     """
 
     def __init__(
@@ -109,7 +129,7 @@ class Heap(KernelArgument):
 
     @property
     def device(self) -> int | None:
-        """The number of the heap's GPU, or None on the host."""
+        """The number of the heap's GPU, or None on the CPU back end and in the simulator."""
         return self._device
 
     @property
@@ -123,14 +143,30 @@ class Heap(KernelArgument):
         return self._memory is None
 
     def occupancy(self, *, stream: Any = None) -> Occupancy:
-        """What the heap holds now."""
+        """Count what the heap holds now.
+
+        Args:
+            stream: The only stream to wait for. The default is all of them.
+
+        Returns:
+            An `Occupancy`, which prints as a table.
+        """
         with self._access(stream) as memory:
             return self._keeper.occupancy(memory, self._incidents.total(memory, report.FAILURES))
 
     def plot(self, *, stream: Any = None) -> "Figure":
-        """A matplotlib Figure: the pages by block size and by fullness, and each class's bytes.
+        """Draw the heap's pages by block size and by fullness, and the bytes of each size class.
 
-        On a debug heap, guards and blocks in quarantine count as used.
+        On a debug heap, guards and freed blocks that are still in quarantine count as used.
+
+        Args:
+            stream: The only stream to wait for. The default is all of them.
+
+        Returns:
+            A matplotlib `Figure`.
+
+        Raises:
+            ModuleNotFoundError: matplotlib is missing. Install `gpualloc[plots]`.
         """
         optional("matplotlib", "Heap.plot()", "'gpualloc[plots]'")
         from .plot import draw
@@ -140,21 +176,43 @@ class Heap(KernelArgument):
         return draw(pages, self.strategy + " debug" * self.debug, self._size)
 
     def capacity(self, nbytes: int | str, *, stream: Any = None) -> int:
-        """How many blocks of `nbytes` are sure to be granted, however many threads ask at once.
+        """Count the blocks of one size that are sure to be granted, however many threads ask.
 
-        It holds while only that size is asked for and nothing is freed. On an empty
-        heap it is exact. A circular heap promises it only to one thread at a time.
+        The promise holds while only that size is asked for and nothing is freed. A circular heap
+        makes it only to one thread at a time.
+
+        Args:
+            nbytes: The size of each block, in bytes or as text such as "4KiB".
+            stream: The only stream to wait for. The default is all of them.
+
+        Returns:
+            The number of blocks. It is exact on an empty heap, and a lower bound otherwise.
+
+        Raises:
+            ValueError: `nbytes` is negative, or its text is unclear.
         """
         nbytes = parse_size(nbytes, "nbytes")
         with self._access(stream) as memory:
             return self._keeper.capacity(memory, nbytes)
 
     def check(self, exhaustion: bool = True, *, stream: Any = None) -> None:
-        """Raise for what kernels did since the last check, and clear that record.
+        """Raise an error for what has gone wrong in kernels, which cannot raise it themselves.
 
-        `InvalidFreeError` for misuse comes first, then `HeapExhaustedError` for requests
-        that got 0, unless `exhaustion` is False. Ahead of both, a debug heap raises
-        `HeapCorruptionError` for stray writes; no kernel may be using it meanwhile.
+        The errors below are tried in order. Each states how many incidents there were and
+        describes the first, and those incidents are not raised again. On a debug heap, no kernel
+        may be using the heap during the call.
+
+        Args:
+            exhaustion: Whether to raise for requests that got no memory. Pass False if the
+                kernels handle that themselves.
+            stream: The only stream to wait for. The default is all of them.
+
+        Raises:
+            HeapCorruptionError: A debug heap found a write outside a block, or after its free.
+            InvalidFreeError: A kernel freed or resized something that was no live block. If the
+                first misuse was of another sort, the error is a subclass that names it, such as
+                `InvalidIndexError`.
+            HeapExhaustedError: A request got no memory.
         """
         with self._access(stream) as memory:
             if isinstance(self._keeper, DebugKeeper):
@@ -165,22 +223,45 @@ class Heap(KernelArgument):
                 self._incidents.raise_failures(memory)
 
     def verify(self, *, stream: Any = None) -> None:
-        """Audit all bookkeeping, and raise `HeapCorruptionError` at the first disagreement.
+        """Check that the heap's bookkeeping agrees with itself. No kernel may be using the heap.
 
-        No kernel may be using the heap meanwhile.
+        Args:
+            stream: The only stream to wait for. The default is all of them.
+
+        Raises:
+            HeapCorruptionError: The bookkeeping is damaged. The message names the first fault.
         """
         with self._access(stream) as memory:
             self._keeper.verify(memory)
 
     def leaks(self) -> Leaks:
-        """The live blocks of a debug heap, with the size and the thread that asked for each."""
+        """List the live blocks of a debug heap.
+
+        Returns:
+            A `Leaks`, with each block's address, its size and the thread that asked for it.
+
+        Raises:
+            ValueError: The heap was not made with `debug=True`.
+        """
         with self._access(None) as memory:
             if not isinstance(self._keeper, DebugKeeper):
                 raise ValueError("only a heap made with debug=True records who holds its blocks")
             return self._keeper.leaks(memory)
 
     def malloc(self, nbytes: int | str, *, stream: Any = None) -> int:
-        """The address of a new block, or `HeapExhaustedError`."""
+        """Allocate a block from the host. On a GPU each call launches a kernel.
+
+        Args:
+            nbytes: The size, in bytes or as text such as "4KiB".
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            The block's address, which is never 0. Kernels may use the block and free it.
+
+        Raises:
+            HeapExhaustedError: The heap has no room. This is not recorded for `check()`.
+            ValueError: `nbytes` is negative, or its text is unclear.
+        """
         nbytes = parse_size(nbytes, "nbytes")
         with self._access(stream) as memory:
             operation = KINDS[self._kind].operations.host_malloc
@@ -196,7 +277,15 @@ class Heap(KernelArgument):
             return address
 
     def free(self, p: int, *, stream: Any = None) -> None:
-        """Free a block, or raise `InvalidFreeError`. 0 is ignored."""
+        """Free a block from the host. On a GPU each call launches a kernel.
+
+        Args:
+            p: The block's address. 0 is ignored.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Raises:
+            InvalidFreeError: No live block starts at `p`. This is not recorded for `check()`.
+        """
         p = integer(p, "p")
         with self._access(stream) as memory:
             operation = KINDS[self._kind].operations.host_free
@@ -206,7 +295,21 @@ class Heap(KernelArgument):
     def read(
         self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
     ) -> NDArray[Any]:
-        """A copy of the array at `p`, which must lie inside one live block."""
+        """Copy an array from a block to the host.
+
+        Args:
+            p: The address of the first item, anywhere in a live block.
+            shape: The array's shape.
+            dtype: The items' dtype.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            A new NumPy array.
+
+        Raises:
+            ValueError: The array does not lie inside one live block.
+            TypeError: `dtype` holds Python objects, or has misaligned fields.
+        """
         extents, element = array_form(shape, dtype)
         nbytes = math.prod(extents) * element.itemsize
         with self._access(stream) as memory:
@@ -214,7 +317,17 @@ class Heap(KernelArgument):
         return np.ndarray(extents, element, data)
 
     def write(self, p: int, array: ArrayLike, *, stream: Any = None) -> None:
-        """Copy a host array to `p`, in C order. It must land inside one live block."""
+        """Copy an array from the host into a block, in C order.
+
+        Args:
+            p: The address to write at, anywhere in a live block.
+            array: A host array, anything that `np.asarray` takes, or `bytes`.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Raises:
+            ValueError: The array would not land inside one live block.
+            TypeError: Its dtype holds Python objects, or has misaligned fields.
+        """
         data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
         element_dtype(data.dtype)
         with self._access(stream) as memory:
@@ -223,10 +336,24 @@ class Heap(KernelArgument):
     def gather(
         self, addresses: Any, counts: Any, dtype: DTypeLike, *, stream: Any = None
     ) -> tuple[Any, Any]:
-        """`(offsets, values)`: the first `counts[i]` items of each block, packed in one array.
+        """Copy the first items of many blocks into one array outside the heap.
 
-        The arguments are host or device arrays, and `counts` can be one integer. Each address
-        is a live block's start, or 0 with a count of 0. On the GPU the results are device arrays.
+        Args:
+            addresses: A host or device array. Each entry is the start of a live block, or is 0
+                and has a count of 0.
+            counts: How many items to take from each block: such an array, or one integer for all.
+            dtype: The items' dtype.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            `(offsets, values)`, where block i's items are `values[offsets[i]:offsets[i + 1]]`.
+            They are device arrays on the GPU, and NumPy arrays otherwise.
+
+        Raises:
+            ValueError: An address starts no live block, a count is negative or passes the end of
+                its block, or the two arrays are not 1-d and of one length.
+            TypeError: The arrays do not hold integers, or kernels cannot use `dtype`.
+            HeapExhaustedError: The GPU has no room for the result.
         """
         element = item_dtype(dtype, "gather")
         with self._access(stream) as memory:
@@ -235,11 +362,25 @@ class Heap(KernelArgument):
     def view(
         self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
     ) -> Any:
-        """The array at `p`, inside one live block, without a copy.
+        """Use memory in a block as an array, without a copy.
 
-        On the GPU it is a Numba device array that CuPy and PyTorch take through the CUDA
-        array interface or DLPack; on the host it is a NumPy array. It keeps the heap's
-        memory mapped after `close()`, but does not keep the block from being freed.
+        The array keeps the heap's memory mapped after `close()`, but does not keep the block from
+        being freed.
+
+        Args:
+            p: The address of the first item, anywhere in a live block.
+            shape: The array's shape.
+            dtype: The items' dtype.
+            stream: The only stream to wait for. The default is all of them.
+
+        Returns:
+            On the GPU, a Numba device array that CuPy and PyTorch take through the CUDA array
+            interface or DLPack. On the other back ends, a NumPy array.
+
+        Raises:
+            ValueError: The array does not lie inside one live block, or `p` is not aligned for
+                `dtype`.
+            TypeError: `dtype` holds Python objects, or has misaligned fields.
         """
         extents, element = array_form(shape, dtype)
         with self._access(stream) as memory:
@@ -249,7 +390,13 @@ class Heap(KernelArgument):
             return self._open_memory().view(p, extents, element)
 
     def reset(self, *, stream: Any = None) -> None:
-        """Free every block, lists and `Ragged`s too, and forget recorded errors and failures."""
+        """Free every block at once, and forget the errors that kernels have recorded.
+
+        Every list, `Ragged` and `Pool` in the heap loses its memory, and may not be used again.
+
+        Args:
+            stream: The stream to wait for and work on. The default is to wait for all.
+        """
         with self._access(stream) as memory:
             self._keeper.clear(memory)
             self._incidents, self._epoch = Incidents(self._handle.origin), next(_epochs)
@@ -258,7 +405,10 @@ class Heap(KernelArgument):
     def close(self) -> None:
         """Give the memory back, once kernels have finished and the last view is gone.
 
-        A debug heap warns of live blocks, with a `HeapLeakWarning`.
+        Leaving a `with` block calls this, and a second call does nothing.
+
+        Warns:
+            HeapLeakWarning: A debug heap still had live blocks.
         """
         leaks = None
         with self._lock:
@@ -353,7 +503,7 @@ class Tenancy:
 
 
 def require_gpu_heap(h: Heap, function_name: str) -> None:
-    """It is open, and on the current GPU."""
+    """Raise unless `h` is an open heap on the current GPU."""
     if not isinstance(h, Heap):
         raise TypeError(f"{function_name}() takes a heap, not {type(h).__name__}")
     if h.backend != "cuda":

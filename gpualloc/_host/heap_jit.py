@@ -10,13 +10,33 @@ from .heap import Heap
 
 
 def heap_jit(h: Heap, **options: Any) -> Callable[[Callable[..., None]], Any]:
-    """Use `@heap_jit(h)` for `@cuda.jit`, and the kernel's NumPy arrays come from `h`.
+    """Compile a kernel as `@cuda.jit` does, with `np.empty` and the like allocating from a heap.
 
-    `options` go to `cuda.jit`. It turns on Numba's runtime for the process, so it must come before
-    any kernel is compiled, unless NUMBA_CUDA_ENABLE_NRT=1 is set.
+    It turns on Numba's runtime for the whole process, so it must come before any kernel is
+    compiled, unless NUMBA_CUDA_ENABLE_NRT=1 is set. In the simulator, NumPy itself allocates.
 
-    When the heap runs out, the thread ends at that allocation, and `h.check()` raises. The arrays
-    that the thread still held stay allocated until `h.reset()`.
+    When the heap runs out, the thread ends at that allocation, and `h.check()` later raises
+    `HeapExhaustedError`. The arrays that the thread still held stay allocated until `h.reset()`.
+
+    Args:
+        h: The heap. The kernel is tied to it, and cannot be launched once it is closed.
+        **options: Options for `cuda.jit`.
+
+    Returns:
+        A decorator for a kernel that takes at least one argument.
+
+    Raises:
+        TypeError: `h` is not a heap or has `backend="cpu"`, or the kernel takes no argument.
+        ValueError: `options` has `cache=True` or `device=True`.
+        HeapClosedError: The heap has been closed.
+        GpuAllocError: A kernel has already been compiled without Numba's runtime.
+
+    Example:
+        @heap_jit(h)
+        def kernel(counts):
+            i = cuda.grid(1)
+            scratch = np.ones(counts[i], np.int64)  # freed when the last reference goes
+            counts[i] = scratch.sum()
     """
     if not isinstance(h, Heap):
         raise TypeError(f"heap_jit() takes a heap, as in @heap_jit(h), not {type(h).__name__}")

@@ -37,11 +37,36 @@ def _compiled_as(work: Callable[[Rows], Any], form: Form = Form.PLAIN) -> Callab
 
 
 class Ragged(ContainerArgument, Container):
-    """`rows` lists of `dtype` in the heap `h`, which last across launches. Pass it to kernels.
+    """Rows of different lengths in a heap, which kernels fill and the host exports.
 
-    Kernels call `append`, `store`, `length`, `get` and `set`, and the host calls the rest. A bad
-    row or index is recorded for `Heap.check()`. Like any block it holds its memory until it is
-    freed, by `free()`, by `with`, or with its heap.
+    Pass it to kernels as an argument. They call `append`, `store`, `length`, `get` and `set`, and
+    the host calls the other methods, which wait for kernels as a heap's do. `len(r)` is the number
+    of rows in both places.
+
+    The rows last across launches. Their memory is held until `free()`, the end of a `with` block,
+    or the heap's `reset()` or `close()`; garbage collection does not free it. Any use after that
+    raises `HeapClosedError`.
+
+    Args:
+        h: The heap that holds the rows.
+        rows: The number of rows, which start out empty.
+        dtype: The items' dtype: a NumPy number type, or a record dtype made with `align=True`.
+
+    Raises:
+        HeapExhaustedError: The heap has no room for the table of rows, at 16 bytes a row.
+        ValueError: `rows` is negative, or an item takes more than 32 KiB.
+        TypeError: `h` is not a heap, or kernels cannot use `dtype`.
+
+    Example:
+        @cuda.jit
+        def group(r, keys):
+            i = cuda.grid(1)
+            if i < keys.size:
+                r.append(keys[i], i)
+
+        with Ragged(h, 10, np.int32) as r:
+            group[4, 32](r, np.arange(100) % 10)
+            groups = r.to_list()
     """
 
     _FROM_PYTHON = "an export, such as r.to_list() or r.to_csr()"
@@ -66,19 +91,43 @@ class Ragged(ContainerArgument, Container):
 
     @_compiled_as(lambda rows: rows.append, Form.PUT)
     def append(self, row: int, x: Any) -> bool:
-        """In a kernel: add an item to a row. Returns False if it was dropped for want of memory.
+        """In a kernel: add an item at the end of a row.
 
         Any number of threads may append to one row at once. One thread's items keep their order.
+
+        Args:
+            row: The row's number, from 0.
+            x: A number, which is cast to the rows' dtype, or a record or a tuple of its fields.
+
+        Returns:
+            True, or False if the item was dropped for want of memory or there is no such row.
+
+        Raises:
+            HeapExhaustedError: Later, from `Heap.check()` and the exports, if it was dropped.
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
         """
         value = simulated_value(x, self._dtype, "append(): x")
         return simulated_put(self._interpret("append", row=row), value)
 
     @_compiled_as(lambda rows: rows.store, Form.GIVE)
     def store(self, row: int, items: Any) -> bool:
-        """In a kernel: replace a row with a heap list or a heap array, which it then owns.
+        """In a kernel: replace a row with a list or an array from the same heap, without a copy.
 
-        No other thread may use the row meanwhile. Returns False if items were lost: the list
-        had dropped some, or the argument could not be made, which leaves the row as it was.
+        The row then owns that memory, so do not use or free `items` again. No other thread may
+        use the row during the call.
+
+        Args:
+            row: The row's number, from 0.
+            items: A `HeapList`, or a 1-d heap array or the front of one, with the rows' dtype.
+
+        Returns:
+            True, or False if the call was invalid or items were lost. A list's failed appends
+            count as dropped items. A list or an array that could not be made counts as one, and
+            leaves the row as it was.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+            InvalidStoreError: Later, from `Heap.check()`, if `items` was not live in this heap.
         """
         is_list = isinstance(items, HeapList)
         require_simulated_contents(items, self._dtype, "store(): items")
@@ -87,17 +136,52 @@ class Ragged(ContainerArgument, Container):
 
     @_compiled_as(lambda rows: rows.length)
     def length(self, row: int) -> int:
-        """In a kernel: the number of items that earlier launches put in a row."""
+        """In a kernel: count the items that earlier launches put in a row.
+
+        Args:
+            row: The row's number, from 0.
+
+        Returns:
+            The number of items, or 0 if there is no such row.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+        """
         return int(self._interpret("length", row=row))
 
     @_compiled_as(lambda rows: rows.item, Form.GET)
     def get(self, row: int, k: int) -> Any:
-        """In a kernel: an item that an earlier launch put in a row."""
+        """In a kernel: read an item that an earlier launch put in a row.
+
+        Args:
+            row: The row's number, from 0.
+            k: The item's index. A negative one counts from the end.
+
+        Returns:
+            The item, or zero if there is none. A record is a reference into the row.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+            InvalidIndexError: Later, from `Heap.check()`, if `k` is outside the row.
+        """
         return simulated_get(self._interpret("get", row=row, k=k), self._dtype)
 
     @_compiled_as(lambda rows: rows.item, Form.PUT)
     def set(self, row: int, k: int, x: Any) -> bool:
-        """In a kernel: overwrite an item that an earlier launch put in a row, if there is one."""
+        """In a kernel: overwrite an item that an earlier launch put in a row.
+
+        Args:
+            row: The row's number, from 0.
+            k: The item's index. A negative one counts from the end.
+            x: A number, which is cast to the rows' dtype, or a record or a tuple of its fields.
+
+        Returns:
+            True, or False if there is no such item, in which case nothing is written.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+            InvalidIndexError: Later, from `Heap.check()`, if `k` is outside the row.
+        """
         value = simulated_value(x, self._dtype, "set(): x")
         return simulated_put(self._interpret("set", row=row, k=k), value)
 
@@ -115,15 +199,36 @@ class Ragged(ContainerArgument, Container):
         return self._dtype
 
     def dropped(self, *, stream: Any = None) -> int:
-        """The items that got no memory, since it was made or cleared."""
+        """Count the items that were lost because the heap had no room for them.
+
+        Args:
+            stream: The only stream to wait for. The default is all of them.
+
+        Returns:
+            The number of items dropped since the `Ragged` was made or cleared.
+        """
         with self._tenancy.access(stream) as memory:
             return self._count_dropped(memory)
 
     def to_csr(self, *, partial: bool = False, stream: Any = None) -> tuple[Any, Any]:
-        """`(offsets, values)`, outside the heap: row i is `values[offsets[i]:offsets[i + 1]]`.
+        """Copy all the rows into one array outside the heap, in compressed sparse row form.
 
-        On the GPU they are device arrays, which CuPy and PyTorch take without a copy. Every
-        export raises `HeapExhaustedError` if items were dropped, unless `partial` is True.
+        Args:
+            partial: Whether to export the remaining items if some were dropped.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            `(offsets, values)`, where row i is `values[offsets[i]:offsets[i + 1]]` and `offsets`
+            is int64. On the GPU they are device arrays, which CuPy and PyTorch take without a
+            copy. On the other back ends they are NumPy arrays.
+
+        Raises:
+            HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
+                for the result.
+
+        Example:
+            offsets, values = r.to_csr()
+            lengths = cupy.diff(cupy.asarray(offsets))
         """
         with self._tenancy.access(stream) as memory:
             if (dropped := self._count_dropped(memory)) and not partial:
@@ -134,28 +239,77 @@ class Ragged(ContainerArgument, Container):
             return pack(memory, self._handle.origin, self._table, self._rows, self._dtype)
 
     def to_list(self, *, partial: bool = False, stream: Any = None) -> list[list[Any]]:
-        """The rows as Python lists. A record is a tuple."""
+        """Copy the rows to the host, as Python lists.
+
+        Args:
+            partial: Whether to export the remaining items if some were dropped.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            A list for each row. A record becomes a tuple.
+
+        Raises:
+            HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
+                for the copy.
+        """
         return formats.as_lists(*self._on_the_host(partial, stream))
 
     def to_arrow(self, *, partial: bool = False, stream: Any = None) -> Any:
-        """The rows as a pyarrow `LargeListArray`, on the host. It needs `gpualloc[arrow]`."""
+        """Copy the rows to the host, as an Arrow array.
+
+        Args:
+            partial: Whether to export the remaining items if some were dropped.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            A pyarrow `LargeListArray`. Records and complex numbers become structs.
+
+        Raises:
+            HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
+                for the copy.
+            ModuleNotFoundError: pyarrow is missing. Install `gpualloc[arrow]`.
+            TypeError: Arrow cannot hold the dtype.
+        """
         convert = formats.arrow_converter(self._dtype)
         return convert(*self._on_the_host(partial, stream))
 
     def to_awkward(self, *, partial: bool = False, stream: Any = None) -> Any:
-        """The rows as an `awkward.Array`, on the host. It needs `gpualloc[awkward]`."""
+        """Copy the rows to the host, as an Awkward array.
+
+        Args:
+            partial: Whether to export the remaining items if some were dropped.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            An `awkward.Array` with a list for each row.
+
+        Raises:
+            HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
+                for the copy.
+            ModuleNotFoundError: awkward is missing. Install `gpualloc[awkward]`.
+        """
         convert = formats.awkward_converter()
         return convert(*self._on_the_host(partial, stream))
 
     def clear(self, *, stream: Any = None) -> None:
-        """Empty every row, give back the items' memory, and forget what was dropped."""
+        """Empty every row, free the items' memory, and set the count of dropped items to 0.
+
+        Args:
+            stream: The stream to wait for and work on. The default is to wait for all.
+        """
         with self._tenancy.access(stream) as memory:
             self._require_current()
             memory.each(_clear_row, self._rows, self)
             memory.zero(self._table + chunks.DROPPED, 8)
 
     def free(self, *, stream: Any = None) -> None:
-        """Give all its memory back. It does nothing once that is done, or the heap is reset."""
+        """Give all its memory back to the heap. Leaving a `with` block calls this.
+
+        It does nothing if the `Ragged` has been freed, or its heap has been reset or closed.
+
+        Args:
+            stream: The stream to wait for and work on. The default is to wait for all.
+        """
         with self._tenancy.lock:
             if self._table and not self._tenancy.ended_by():
                 self.clear(stream=stream)

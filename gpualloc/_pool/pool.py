@@ -23,15 +23,32 @@ Shape = int | Sequence[int]
 
 
 class Pool:
-    """Arrays for the host to get and drop, without a call of the driver for each.
+    """Memory from which host code gets arrays quickly, without a call of the driver for each.
 
-    `size` is reserved at once, and is bytes, text such as "2GiB", or a share of the free
-    memory such as "50%". With None the pool grows on demand. `memory` is "device", "pinned",
-    "managed" or "host", which needs no GPU. `overflow="pinned"` spills to page-locked host
-    memory instead of failing. With `heap` the memory comes from that heap.
+    An array returns to the pool when its last view is dropped. It belongs to the stream that it
+    was asked for on, so call `record_stream` if another stream works on it too. Any Python thread
+    may use a pool. After `close()`, or once its heap is reset or closed, asking a pool for an
+    array, `stats()` or `trim()` raises `HeapClosedError`.
 
-    An array belongs to the stream that it was asked for on, by default the default stream.
-    Call `record_stream` if another works on it too. Any Python thread may use a pool.
+    Args:
+        size: The memory to reserve at once, which is then the limit. Give bytes, text such as
+            "2GiB", or a share of the free memory such as "50%". With None the pool grows on demand.
+        memory: "device" for Numba device arrays; "pinned" or "managed" for NumPy arrays that
+            kernels take without a copy; or "host" for plain NumPy arrays, which need no GPU.
+        overflow: "pinned" to use page-locked host memory when device or managed memory runs out.
+        heap: A heap to take the memory from, so that kernels and the host share one budget.
+
+    Raises:
+        NoDeviceError: The memory needs a GPU, and there is none.
+        HeapExhaustedError: Less than `size` is free.
+        ValueError: An argument is out of range, or the arguments do not go together.
+        TypeError: An argument has the wrong type.
+
+    Example:
+        with Pool("2GiB") as pool:
+            for n in sizes:
+                scratch = pool.zeros(n, np.float32)  # the previous one goes back to the pool
+                kernel[blocks, 256](scratch)
     """
 
     _joins_pieces = True
@@ -89,33 +106,105 @@ class Pool:
         return self._arena is None
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float64, stream: Any = None) -> Any:
-        """A C-contiguous array, which returns to the pool when its last view is dropped."""
+        """Get an array from the pool, without initialising it.
+
+        Args:
+            shape: An integer or a tuple of integers.
+            dtype: The items' dtype.
+            stream: The stream that will work on the array, from Numba, CuPy, PyTorch or cuda.core.
+                None means the default stream.
+
+        Returns:
+            A C-contiguous array, which goes back to the pool when its last view is dropped. It is
+            a Numba device array in device memory, and a NumPy array otherwise.
+
+        Raises:
+            HeapExhaustedError: The pool has no room and cannot grow. It remains usable.
+            GpuAllocError: `stream` is capturing a CUDA graph.
+            ValueError: An extent is negative.
+            TypeError: `dtype` has no size, holds Python objects or has misaligned fields.
+
+        Example:
+            stream = cuda.stream()
+            image = pool.empty((480, 640), np.float32, stream)
+            shade[grid, block, stream](image)
+            del image  # the next request on this stream can have the memory at once
+        """
         return self._new(shape, dtype, stream, False)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float64, stream: Any = None) -> Any:
-        """As `empty`, and zeroed in the order of `stream`."""
+        """Get an array of zeros from the pool.
+
+        Args:
+            shape: An integer or a tuple of integers.
+            dtype: The items' dtype.
+            stream: The stream that will work on the array, or None for the default stream. Device
+                memory is zeroed on this stream, and other memory before the call returns.
+
+        Returns:
+            A C-contiguous array, as from `empty`.
+
+        Raises:
+            HeapExhaustedError: The pool has no room and cannot grow. The other errors of `empty`
+                apply too.
+        """
         array = self.empty(shape, dtype, stream)
         nbytes, _, address = self._own_lease(array).block
         self._place.zero(address, nbytes, stream)
         return array
 
     def empty_pitched(self, shape: Shape, dtype: DTypeLike = np.float64, stream: Any = None) -> Any:
-        """As `empty`, with `strides[0]` padded to a multiple of 512 bytes."""
+        """Get an uninitialised array whose rows each start at a multiple of 512 bytes.
+
+        Args:
+            shape: A tuple of two or more integers.
+            dtype: The items' dtype.
+            stream: The stream that will work on the array, or None for the default stream.
+
+        Returns:
+            An array as from `empty`, but with `strides[0]` padded to a multiple of 512.
+
+        Raises:
+            ValueError: `shape` has fewer than two dimensions.
+            HeapExhaustedError: The pool has no room and cannot grow. The other errors of `empty`
+                apply too.
+        """
         return self._new(shape, dtype, stream, True)
 
     def free(self, a: Any) -> None:
-        """Return an array now. Neither it nor any view of it may be used again."""
+        """Give an array back now, without waiting for its last view to be dropped.
+
+        Args:
+            a: An array of this pool. Neither it nor any view of it may be used again.
+
+        Raises:
+            InvalidFreeError: `a` is not from this pool, is only part of an array, or has already
+                been freed.
+        """
         lease = self._own_lease(a)
         if a.nbytes != lease.nbytes:
             raise InvalidFreeError("cannot free a part of an array: pass the whole of it")
         lease.end()
 
     def record_stream(self, a: Any, stream: Any) -> None:
-        """Say that `stream` works on `a` too, so that its block is not reused too soon."""
+        """Say that another stream works on an array, so that its memory is not reused too soon.
+
+        Args:
+            a: An array of this pool, or a view of one.
+            stream: The other stream.
+
+        Raises:
+            InvalidFreeError: `a` is not from this pool, or has been freed.
+            GpuAllocError: `stream` is capturing a CUDA graph.
+        """
         self._own_lease(a).share_with(self._place.number_of(stream))
 
     def stats(self) -> PoolStats:
-        """What the pool holds now. It waits for no stream."""
+        """Count what the pool holds now, without waiting for any stream.
+
+        Returns:
+            A `PoolStats`, which prints as a table.
+        """
         with self._arenas() as (own, *spills):
             for arena in (own, *spills):
                 arena.collect()
@@ -133,7 +222,13 @@ class Pool:
             )
 
     def trim(self) -> int:
-        """Wait for all streams, give back what the pool grew by and does not use, and count it."""
+        """Give back the memory that the pool has grown by and no longer uses.
+
+        A pool that grows first waits for all streams. A pool with a `size` keeps that much.
+
+        Returns:
+            The number of bytes given back.
+        """
         with self._arenas() as arenas:
             before = sum(arena.reserve.nbytes for arena in arenas)
             for arena in arenas:
@@ -143,7 +238,10 @@ class Pool:
             return before - sum(arena.reserve.nbytes for arena in arenas)
 
     def close(self) -> None:
-        """Give the memory back. Arrays that are still held stay usable, and keep theirs."""
+        """Give the pool's memory back. Arrays that are still held stay usable, and keep theirs.
+
+        Leaving a `with` block calls this, and a second call does nothing.
+        """
         with self._lock:
             with contextlib.suppress(GpuAllocError):  # already closed, or its memory is lost
                 self.trim()

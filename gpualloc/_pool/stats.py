@@ -7,10 +7,24 @@ from .._base.sizes import format_size
 
 @dataclass(frozen=True)
 class PoolStats:
-    """A pool's figures at one moment. An array's bytes include its padding."""
+    """A pool's figures at one moment, from `Pool.stats()`. It prints as a table.
+
+    Attributes:
+        live_arrays: The arrays that have not come back, including those in overflow memory.
+        used_bytes: What the live arrays take, each with its padding and rounded up to 512 bytes.
+        free_bytes: What the pool has reserved and no array uses.
+        reserved_bytes: All the memory that the pool holds, used or free.
+        largest_free_block: The largest array, in bytes, that would fit without growing.
+        peak_used_bytes: The highest `used_bytes` so far.
+        peak_reserved_bytes: The highest `reserved_bytes` so far.
+        overflow_used_bytes: What arrays take in overflow memory, which the byte counts above
+            leave out.
+        overflow_reserved_bytes: All the overflow memory that the pool holds.
+        reservations: How many pieces of memory the pool has taken from the driver, the system or
+            its heap.
+    """
 
     live_arrays: int
-    """Spilled ones too."""
     used_bytes: int
     free_bytes: int
     reserved_bytes: int
@@ -18,13 +32,11 @@ class PoolStats:
     peak_used_bytes: int
     peak_reserved_bytes: int
     overflow_used_bytes: int
-    """What has spilled to pinned memory, which the figures above leave out."""
     overflow_reserved_bytes: int
     reservations: int
-    """How many pieces of memory the pool has taken from the driver, the system or its heap."""
 
     def to_dict(self) -> dict[str, int]:
-        """The same figures, ready for JSON."""
+        """Return the same figures as a dict, ready for `json.dumps`."""
         return asdict(self)
 
     def __str__(self) -> str:

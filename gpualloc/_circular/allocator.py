@@ -26,10 +26,12 @@ _TRIES_A_WINDOW = 16
 
 @device
 def malloc(h: Ring, nbytes: int, alignment: I32) -> int:
-    """Try stretches at random, in a window that widens, and then go round the ring twice.
+    """Return the address of a new block, or 0.
 
-    The window keeps the top of the heap whole for as long as it can. Only the second
-    lap lets a segment cross the end of a stretch, which makes `capacity` exact.
+    It first tries stretches at random, within a *window* at the bottom of the heap that widens
+    as tries fail. That keeps the top of the heap free for large blocks for as long as it can.
+    Then it tries every stretch in turn, for two laps of the ring. Only the second lap lets a
+    segment cross the end of a stretch, so that `capacity` can count each stretch by itself.
     """
     if (nbytes < 0) | (nbytes >= h.places << GRANULE_SHIFT):
         return 0
@@ -66,20 +68,27 @@ def malloc(h: Ring, nbytes: int, alignment: I32) -> int:
 
 @device
 def _widened(window: I32, count: I32) -> I32:
-    """It doubles, but from the middle on takes only half of what is left, down to a sixteenth."""
+    """The next window: twice as wide, or past the middle wider by half of the stretches left.
+
+    That half is never taken as less than a sixteenth of all the stretches.
+    """
     step = max(shift_right(count - window, 1), shift_right(count, 4))
     return smaller(window + smaller(window, step | 1), count)
 
 
 @device
 def _stir(x: I32) -> I32:
+    """The next pseudo-random number after `x`."""
     mixed = wide_product(x ^ shift_right(x, 15), 0x2C1B_3C6D) + 0x297A_2D39
     return (mixed ^ mixed >> 29) & 0xFFFF_FFFF
 
 
 @device
 def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alignment: I32) -> int:
-    """A new live segment in a stretch, or NOWHERE. It retries only if another thread got one."""
+    """Make a live segment in the arcs up to `end_arc`, and return its place, or NOWHERE.
+
+    It searches again only when another thread has taken the room that it found.
+    """
     while True:
         start = search.find(h, arc, end_arc, length, alignment)
         place, arc = search.aligned(start, alignment), arc_of(h, start)
@@ -88,7 +97,8 @@ def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alig
         while True:
             if segments.try_take(h, start, place, length):
                 return place
-            # The winner often wanted the same length, and then left the room's start just after.
+            # Another thread won this room. It often wanted the same length, so try the place
+            # just after a segment of that length before searching again.
             if marks.read(h, place) != LIVE:
                 break
             start = place + length
@@ -99,6 +109,7 @@ def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alig
 
 @device
 def free(h: Ring, address: int) -> bool:
+    """Free the block at `address`, and return whether it was live. If not, nothing changes."""
     place = _place_of(h, address)
     if place == NOWHERE or marks.try_lock(h, place, LIVE) != LIVE:
         return False
@@ -116,6 +127,7 @@ def block_size(h: Ring, address: int) -> int:
 
 @device
 def resize(h: Ring, address: int, nbytes: int) -> bool:
+    """Shrink a live block, or grow it into the free room after it. Returns whether it could."""
     if (nbytes < 0) | (nbytes >= h.places << GRANULE_SHIFT):
         return False
     place = _place_of(h, address)
@@ -138,7 +150,7 @@ def resize(h: Ring, address: int, nbytes: int) -> bool:
 
 @device
 def _place_of(h: Ring, address: int) -> int:
-    """Of the header before an address, or NOWHERE where no block could start."""
+    """The place of the header before `address`, or NOWHERE where no block could start."""
     inside = (address > h.origin) & (address < header_address(h, h.places))
     if inside & (address & (GRANULE - 1) == 0):
         return (address - h.origin >> GRANULE_SHIFT) - 1

@@ -1,11 +1,15 @@
-"""What an arc remembers, so that a search can pass it with one load.
+"""The *note* that each arc keeps, so that a search can skip the arc with one load.
 
     | version | live | barrier |     and a second word, the cursor
 
-`live` counts the live segments that start in the arc. A `barrier` other than 0 says that no
-room of that length starts there. A search that has scanned the whole arc in vain sets it, by a
-compare-and-swap. A free raises the version, which defeats that, and clears it. A block that takes
-the arc's end sets it too. The cursor is the segment that was taken last, and is only a hint.
+`live` counts the live segments that start in the arc.
+
+A `barrier` other than 0 says that no room of that length or more starts in the arc. A search that
+has scanned the whole arc in vain sets it by a compare-and-swap, and a block that takes the arc's
+end sets it too. A free clears the barrier. It also raises the version, so that the
+compare-and-swap of a search that missed the free fails.
+
+The cursor is the place of the segment that was taken last. It is only a guess at where to search.
 """
 
 from .._compiler.registry import device
@@ -34,6 +38,7 @@ def read(h: Ring, arc: I32) -> int:
 
 @device
 def bars(note: int, length: int) -> bool:
+    """Whether an arc's note says that it has no room of this length."""
     return 0 < note & BARRIER_MASK <= length
 
 
@@ -44,8 +49,12 @@ def has_live_segments(h: Ring, arc: I32) -> bool:
 
 @device
 def close_scan(h: Ring, arc: I32, note: int, longest: int) -> bool:
-    """Record the longest room that a scan from `note` found. False if a free came meanwhile."""
-    # Room as long as an arc may end in any later one, whose frees do not come back to this.
+    """Set the barrier just above the `longest` room that a scan of the whole arc found.
+
+    `note` is what the arc's note was before the scan. Returns False if a free came meanwhile.
+    """
+    # A free clears barriers only as far back as the arc before its own. Room as long as an arc
+    # can be lengthened by a free further on than that, so it gets no barrier.
     barrier = longest + 1 if longest < 1 << h.arc_shift else 0
     seen = cas_acquire(arc_address(h, arc), note, note & ~BARRIER_MASK | barrier)
     return (seen ^ note) >> _VERSION_SHIFT == 0
@@ -61,7 +70,10 @@ def enter(h: Ring, place: int) -> None:
 
 @device
 def announce(h: Ring, arc: I32, segments_gone: int) -> None:
-    """Say that the arc may have more room. It releases the marks that show where."""
+    """Clear the arc's barrier after a free, and take `segments_gone` off its live count.
+
+    Release: a search that sees the new version also sees the marks that the caller has changed.
+    """
     address = arc_address(h, arc)
     if fetch_add_release(address, _ONE_VERSION - segments_gone * ONE_LIVE) & BARRIER_MASK != 0:
         fetch_and_relaxed(address, ~BARRIER_MASK)
@@ -69,8 +81,11 @@ def announce(h: Ring, arc: I32, segments_gone: int) -> None:
 
 @device
 def cover(h: Ring, place: int) -> None:
-    """The caller's block takes the arc from `place` to its end, so only what is before is room."""
-    # Two barriers' bits together are no less than either, and so are a true barrier too.
+    """Set a barrier for a block that takes the arc from `place` to its end.
+
+    Any room that starts in the arc must now end by `place`.
+    """
+    # The OR of two barriers is at least as large as each, so it is still true.
     fetch_or_relaxed(arc_address(h, arc_of(h, place)), into_arc(h, place) + 1)
 
 

@@ -1,4 +1,4 @@
-"""The host's side of a circular heap, as `Heap` uses it."""
+"""The keeper of a circular heap: it lays out, clears and reads the bookkeeping for `Heap`."""
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from .marks import FREE, LIVE
 from .survey import Segments
 
 _ARCS_SHIFT, _DEFAULT_PAGE_SHIFTS = 15, (12, 18)
-"""More arcs keep more threads apart, and make a lap of a full heap longer."""
+"""By default there are about 2^15 arcs, of 4 to 256 KiB. More would keep more threads apart, but
+make a request on a full heap take longer to fail."""
 
 
 class CircularKeeper:
     def __init__(
         self, address: int, size: int, page_size: int | None, backend: str, skipped: int = 0
     ) -> None:
-        """The first `skipped` bytes are left to the caller."""
+        """The first `skipped` bytes are left alone, for a debug heap's quarantine."""
         default = int(np.clip(size.bit_length() - 1 - _ARCS_SHIFT, *_DEFAULT_PAGE_SHIFTS))
         self._size, self.page_size = size, 1 << default if page_size is None else page_size
         shift = page_shift_of(self.page_size)

@@ -1,12 +1,17 @@
-"""Where everything lies in a circular heap. Places and lengths count granules of 16 bytes.
+"""Where everything lies in a circular heap.
 
     | marks | arcs | turn | report | segments ................................ |
      2 bits   2 words               ^ origin
      a place  an arc                | header | block ... | header | block ...
 
-The ring is cut into *arcs* of one page. A live segment may cross them, but a free one never
-does, so a search can start at any arc. A *stretch* is a run of arcs that holds many segments
-of one length. It is where a request starts, and the only unit that it tries to stay inside.
+A *segment* is a header of 16 bytes and the block after it. A *place* is a distance from the
+origin, and places and lengths both count granules of 16 bytes. A *room* is all the space between
+two live segments. The *turn* is one word that varies where requests start to search.
+
+The ring is cut into *arcs* of one page. A live segment may cross from one arc to the next, but a
+free one never does, so a search can start at any arc. A *stretch* is a group of adjacent arcs,
+long enough for many segments of the length that is wanted. A request searches one stretch at a
+time, and tries to keep its segment inside it.
 """
 
 import bisect
@@ -25,19 +30,21 @@ WORD_SHIFT = 5
 ARC_BYTES, CURSOR_OFFSET = 16, 8
 _TURN_BYTES = 128
 _SEGMENTS_A_STRETCH_SHIFT = 6
-"""Each stretch can lose a segment's length at its end, so it holds at least 64."""
+"""A stretch can waste up to one segment's length at its end, so it holds at least 64 of them."""
 
 
 class Ring(NamedTuple):
+    """A circular heap's handle: the addresses of the parts drawn above, and their sizes."""
+
     origin: int
     marks: int
     arcs: int
     places: int
-    """The place after the last holds a live mark with no segment, at which every scan stops."""
+    """The ring's length. One more place is marked live, with no segment, to stop every scan."""
     arc_shift: I32
     arc_count: I32
     first_window_shift: I32
-    """A search first tries the lowest stretches: their number, shifted right by this."""
+    """A request starts among the lowest `stretch_count >> first_window_shift` stretches."""
 
 
 def lay_out(address: int, places: int, page_shift: int, first_window_shift: int) -> Ring:
@@ -65,7 +72,7 @@ def plan(address: int, size: int, page_shift: int, concurrent: bool) -> Ring:
 
 @device
 def header_address(h: Ring, place: int) -> int:
-    """The header's first word is the segment's length, the header included."""
+    """The address of a segment's header, whose first word is its length, header included."""
     return h.origin + (place << GRANULE_SHIFT)
 
 
@@ -117,12 +124,13 @@ def is_arc_start(h: Ring, place: int) -> bool:
 
 @device
 def length_for(nbytes: int) -> int:
+    """The length of a segment for a block of `nbytes`: its granules, and one for the header."""
     return (nbytes - (nbytes > 0) >> GRANULE_SHIFT) + 2
 
 
 @device
 def stretch_shift(h: Ring, length: int) -> I32:
-    """A stretch for segments of this length is 2 to this power of arcs, and the last is longer."""
+    """log2 of the arcs in a stretch, for segments of this length. The last stretch is longer."""
     arcs_but_one = min((length << _SEGMENTS_A_STRETCH_SHIFT) - 1 >> h.arc_shift, (1 << 29) - 1)
     return highest_bit(2 * arcs_but_one + 1)
 

@@ -21,7 +21,7 @@ _OPEN, _HELD = 1, 1 << 32
 FREE, LOCKED, LIVE = _OPEN, _OPEN | _HELD, _HELD
 _IN_WORD = (1 << WORD_SHIFT) - 1
 _IN_GLANCE = (8 << WORD_SHIFT) - 1
-"""Every eight words, a scan for a live segment asks whether its arc has any."""
+"""Every eight words, `next_live` reads the arc's live count, and skips the arc if that is 0."""
 
 
 @device
@@ -50,19 +50,19 @@ def try_lock(h: Ring, place: int, expected: int) -> int:
 
 @device
 def cut(h: Ring, place: int) -> None:
-    """Have a locked segment start here, inside segments that the caller holds."""
+    """Start a new, locked segment at `place`, which lies inside segments that the caller holds."""
     fetch_or_relaxed(word_address(h, place), LOCKED << (place & _IN_WORD))
 
 
 @device
 def unlock(h: Ring, place: int, mark: int) -> None:
-    """Make a locked segment FREE or LIVE, or with 0 a part of the one before."""
+    """Mark a locked segment FREE or LIVE. A `mark` of 0 merges it into the segment before."""
     fetch_and_release(word_address(h, place), ~((LOCKED ^ mark) << (place & _IN_WORD)))
 
 
 @device
 def _from(bits: int, place: int) -> I32:
-    """Those of the low 32 bits that stand for this place and later ones."""
+    """Keep only those of a word's low 32 bits that stand for `place` and later places."""
     return bits & 0xFFFF_FFFF & shift_left(-1, place & _IN_WORD)
 
 

@@ -1,4 +1,4 @@
-"""Looking for room by the marks alone. Nothing is locked, so another may take what is found."""
+"""Finding room by reading marks. Nothing is locked, so another thread may take what is found."""
 
 from .._compiler.registry import device
 from .._primitives.instruction import I32
@@ -9,12 +9,13 @@ from .marks import LIVE
 
 NOWHERE = -1
 _SCANS_AN_ARC = 4
-"""A scan is repeated if a free overtook it, but a stream of frees must not keep it for ever."""
+"""An arc is scanned again if a free came during the scan. This limit keeps a steady flow of frees
+from holding a search in one arc for ever."""
 
 
 @device
 def aligned(start: int, alignment: I32) -> int:
-    """The first place from `start` on whose block, which comes after it, is aligned."""
+    """The first place from `start` on where a header would be followed by an aligned block."""
     return start | shift_right(alignment, GRANULE_SHIFT) - 1
 
 
@@ -26,7 +27,8 @@ def find(h: Ring, arc: I32, end_arc: I32, length: int, alignment: I32) -> int:
         note, following = arcs.read(h, arc), narrow(arc + 1)
         if not arcs.bars(note, length):
             start = arcs.cursor(h, arc) if scans == 0 else 0
-            # Only after a live segment is the next free one sure to be the start of its room.
+            # Start at the cursor only if a live segment is still there. Otherwise the scan could
+            # begin in the middle of a room, so scan the whole arc.
             is_whole = start <= arc_start(h, arc) or marks.read(h, start) != LIVE
             start, longest = _scan(
                 h, arc, arc_start(h, arc) if is_whole else start, length, alignment
@@ -43,7 +45,10 @@ def find(h: Ring, arc: I32, end_arc: I32, length: int, alignment: I32) -> int:
 
 @device
 def _scan(h: Ring, arc: I32, start: int, length: int, alignment: I32) -> tuple[int, I32]:
-    """(the start of a room, -1), or (how far the scan got, the longest room that it met)."""
+    """Scan an arc from `start` for room of `length`.
+
+    Returns (the room's start, -1), or on failure (how far it got, the longest room that it met).
+    """
     longest = narrow(0)
     while True:
         start = marks.next_open(h, start, arc)

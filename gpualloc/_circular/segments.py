@@ -1,8 +1,10 @@
 """Locking, merging and splitting segments.
 
-A thread waits only for a segment above all that it holds, so no two wait for each other. A
-*hold* is the places from a segment that the thread has locked to some end. Inside it, exactly the
-starts of arcs are locked segments too.
+A thread waits only for a segment above all those that it has locked, so no two threads wait for
+each other.
+
+A *hold* is a range of places that one thread has locked. It is marked as one locked segment in
+each arc that it touches, so that it can be freed again without a free segment crossing an arc.
 """
 
 from .._compiler.registry import device
@@ -26,7 +28,7 @@ def set_length(h: Ring, place: int, length: int) -> None:
 
 @device
 def gather(h: Ring, start: int, goal: int) -> int:
-    """Hold free segments from `start` until `goal` or a live segment. Returns the hold's end."""
+    """Lock free segments from `start` until `goal` or a live segment. Returns the hold's end."""
     end = start
     while end < goal:
         found = marks.try_lock(h, end, FREE)
@@ -55,7 +57,8 @@ def let_go(h: Ring, start: int, end: int) -> None:
 @device
 def keep(h: Ring, start: int, stop: int, end: int) -> None:
     """Free a hold from `stop` on, and join the rest into one segment, which is still locked."""
-    # The rest is published before any mark goes, so that a search never misses both.
+    # Mark the leftover as free before any other mark is removed, so that a search always finds
+    # either the old segments or the leftover.
     if stop < end:
         marks.cut(h, stop)
         let_go(h, stop, end)
@@ -68,7 +71,10 @@ def keep(h: Ring, start: int, stop: int, end: int) -> None:
 
 @device
 def try_take(h: Ring, start: int, place: int, length: int) -> bool:
-    """Make a live segment at `place`, from the free ones at `start`, unless another was first."""
+    """Make a live segment at `place`, out of the free segments from `start` on.
+
+    Returns False if another thread has taken some of that room first.
+    """
     end = gather(h, start, place + length)
     if end < place + length:
         let_go(h, start, end)
@@ -85,7 +91,10 @@ def try_take(h: Ring, start: int, place: int, length: int) -> bool:
 
 @device
 def give_back(h: Ring, start: int, end: int, segments_gone: int) -> None:
-    """Free a locked segment that was a block or its tail, and merge the free segments after it."""
+    """Free a locked segment, and merge the free segments after it into it.
+
+    `segments_gone` is 1 for a whole block, and 0 for the end of a block that is shrinking.
+    """
     # Room that starts in the arc before may now reach further.
     if arc_of(h, start) > 0:
         arcs.announce(h, arc_of(h, start) - 1, 0)

@@ -1,4 +1,4 @@
-"""Reading a circular heap from the host. Its marks say all, and its headers are not needed."""
+"""Reading a circular heap from the host. The marks alone say where every segment is."""
 
 from functools import cached_property
 
@@ -29,7 +29,7 @@ def read_marks(h: Ring, memory: Access, first: int, end: int) -> tuple[Ints, Int
 
 
 def rows_of(counts: Ints, totals: Ints) -> tuple[SizeClassUse, ...]:
-    """From the blocks and their bytes for each power of two. A row holds the sizes up to that."""
+    """Make occupancy rows, from the number of blocks and their bytes for each power of two."""
     pairs = zip(counts.tolist(), totals.tolist(), strict=True)
     return tuple(
         SizeClassUse(1 << power, count, used, used + GRANULE * count)
@@ -39,7 +39,7 @@ def rows_of(counts: Ints, totals: Ints) -> tuple[SizeClassUse, ...]:
 
 
 class Segments:
-    """Every segment, in order. One that is locked counts as free."""
+    """A copy on the host of every segment's place and length. A locked one counts as free."""
 
     def __init__(self, h: Ring, memory: Access) -> None:
         self.h = h
@@ -48,7 +48,7 @@ class Segments:
         self.is_live = self.marks[:-1] == LIVE
 
     def forget(self, addresses: Ints) -> None:
-        """Change the copy as freeing these blocks would, before anything is derived from it."""
+        """Count these blocks as free in the copy. Call it before `rooms` is read."""
         places = (addresses - self.h.origin) // GRANULE - 1
         self.is_live[np.searchsorted(self.places, places)] = False
 

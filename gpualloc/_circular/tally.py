@@ -1,4 +1,7 @@
-"""Summing up each arc where the heap lives. A large heap has too many marks to copy in time."""
+"""Adding up each arc's blocks for `Heap.plot()`.
+
+This runs where the heap lives, because copying a large heap's marks to the host takes too long.
+"""
 
 import numpy as np
 
@@ -15,11 +18,12 @@ from .layout import GRANULE_SHIFT, Ring, arc_start, next_arc_start
 from .survey import rows_of
 
 _COPIES, _POWERS = 256, 64
-"""The blocks and their bytes are counted for each power of two, in copies that keep arcs apart."""
+"""Blocks and their bytes are counted for each power of two. There are many copies of the counters,
+so that the threads for different arcs seldom add to the same one."""
 _COUNTS_BYTES = 16 * _COPIES * _POWERS
 _FIELDS = 4
-"""Of the live segments that start in an arc: their total length, the longest, and the last one's
-place and length."""
+"""Four words describe the live segments that start in an arc: their total length, the longest
+length, and the last one's place and length."""
 
 
 def page_map(memory: Access, heap: KernelArgument) -> PageMap:
@@ -60,7 +64,7 @@ def _tally(h: Ring, arc: int, table: int) -> None:
 
 @device
 def _power_for(granules: int) -> int:
-    """The lowest power of two that is at least their bytes."""
+    """The exponent of the lowest power of two that is at least the bytes in `granules`."""
     below = (granules << GRANULE_SHIFT) - 1
     return 33 + highest_bit(below >> 32) if below >> 32 else 1 + highest_bit(below)
 

@@ -1,4 +1,4 @@
-"""What `gpualloc info` reports: each card's memory, the versions in use, and what is amiss."""
+"""What `gpualloc info` prints: each card's memory, the versions in use, and any problems."""
 
 import platform
 from importlib import metadata

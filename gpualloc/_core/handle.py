@@ -17,10 +17,11 @@ def page_shift_of(page_size: int) -> int:
 
 
 class Handle(Protocol):
-    """A strategy's named tuple of `int` fields and then `I32` fields, passed by value.
+    """The addresses and sizes through which compiled code reaches a heap.
 
-    Kernel parameters are free operands on the GPU: they take no register and no load.
-    So a handle spells out every number that would otherwise be derived in each call.
+    Each strategy has its own named tuple, of `int` fields and then `I32` fields, passed by value.
+    On the GPU, reading a kernel's parameter takes no register and no load. So a handle spells out
+    every number that would otherwise be worked out in each call.
     """
 
     @property

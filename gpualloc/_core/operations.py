@@ -15,7 +15,11 @@ INT64_MAX = (1 << 63) - 1
 
 @device
 def times(nbytes: int, extent: int) -> int:
-    """A product that stays negative, or stays too large, so that the request fails."""
+    """Multiply a size by an extent, without overflow.
+
+    A negative factor makes the result negative, and an overflow makes it INT64_MAX, so that a
+    request for that many bytes fails.
+    """
     if (nbytes | extent) >> 31 == 0:
         return nbytes * extent
     if (nbytes | extent) < 0:
@@ -34,9 +38,9 @@ class Operations(NamedTuple):
     free: Callable[[Handle, int], None]
     block_size: Callable[[Handle, int], int]
     host_malloc: Callable[[Handle, int], int]
-    """As `malloc`, with nothing recorded."""
+    """As `malloc`, but it records no failure, since `Heap.malloc` raises at once."""
     host_free: Callable[[Handle, int], int]
-    """1 if the block was live, with nothing recorded."""
+    """As `free`, but it records no misuse. It returns 1 if the block was live, and 0 if not."""
 
 
 def operations_for(strategy: Strategy) -> Operations:

@@ -1,7 +1,8 @@
-"""Where kernels record failures and misuse, for `Heap.check()` to raise later.
+"""The *report*: where kernels record failures and misuse, for `Heap.check()` to raise later.
 
-The record is the `BYTES` just below a heap's origin. Counts only ever grow; the
-host remembers how far it has read, and re-arms the "first" notes.
+It takes the `BYTES` just below a heap's origin, and has a *tally* for each group of incidents: a
+count, and the details of the first. Counts only ever grow, so the host remembers how many it has
+raised. It then clears the details, so that the next incident is noted as the first.
 """
 
 from typing import NamedTuple
@@ -14,28 +15,30 @@ from .._primitives.atomics import cas_relaxed, fetch_add_relaxed, load_relaxed, 
 from .._primitives.integers import count_bits, scramble
 from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 
-# Kinds of incident.
+# The codes of incidents, which `_host.incidents` turns into errors.
 NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
 UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
 BAD_INDEX, EMPTY_POP, BAD_LIST, BAD_ROW, BAD_STORE = 9, 10, 11, 12, 13
 WRONG_KIND = 14
 
-# A tally is one cache line: a count, and a note of the first incident's kind, value and size.
+# A tally is one cache line: a count, and a note of the first incident's code, value and size.
 _COUNT, _KIND, _VALUE, _SIZE = 0, 8, 16, 24
 _TALLY_BYTES = 128
 
-# Tallies, by index. Failures come by the million, so their count is spread over shards.
+# The tallies, by index. Failures can come by the million, so their count is spread over several
+# more tallies (shards), to keep threads from queueing at one word.
 MISUSE, CORRUPTION, FAILURES, _FIRST_SHARD = range(4)
 _SHARDS = 8
 _TALLIES = _FIRST_SHARD + _SHARDS
 BYTES = _TALLIES * _TALLY_BYTES
 
 MAILBOX = -BYTES + _TALLY_BYTES - 8
-"""From the origin, a spare word in which a kernel answers a call from the host."""
+"""The offset from the origin of a word in which a kernel answers a call from the host."""
 QUARANTINE = MAILBOX - 8
-"""From the origin, the word that holds the address of a debug heap's quarantine."""
+"""The offset from the origin of the word that holds the address of a debug heap's quarantine."""
 EPOCH = QUARANTINE - 8
-"""From the origin, a word that no other heap, and no other reset of this one, has had."""
+"""The offset from the origin of a number that differs for each heap and after each reset. With it,
+a list from before a reset is not mistaken for a live one."""
 
 
 @device
@@ -50,12 +53,12 @@ def note(origin: int, tally: int, kind: int, value: int, size: int) -> None:
 
 @device
 def note_failure(origin: int, nbytes: int) -> None:
-    """Count a request that got no memory, with one atomic for all its heap's lanes here."""
+    """Count a request that got no memory. Lanes that fail together on one heap share one add."""
     warp = match_any64(active_lanes(), origin)
     if warp & lanes_below() == 0:
         shard = origin - BYTES + (_FIRST_SHARD + scramble(entropy()) % _SHARDS) * _TALLY_BYTES
         fetch_add_relaxed(shard + _COUNT, count_bits(warp))
-        # The shard's own flag keeps all but its first callers off the shared note.
+        # Only a shard's first callers try to note the details, so the rest do not contend there.
         if load_relaxed(shard + _KIND) == 0:
             store_relaxed(shard + _KIND, NO_MEMORY)
             first = origin - BYTES + FAILURES * _TALLY_BYTES
@@ -72,7 +75,7 @@ class Tally(NamedTuple):
 
 
 def parse(record: NDArray[np.uint8], tally: int) -> Tally:
-    """One tally, from a host copy of the record."""
+    """Read one tally from a copy of the report on the host."""
     words = record.view(np.int64).reshape(_TALLIES, -1)
     counted = words[_FIRST_SHARD:] if tally == FAILURES else words[tally : tally + 1]
     total = counted[:, _COUNT // 8].sum()

@@ -9,28 +9,32 @@ from .handle import Handle
 
 
 class Strategy(NamedTuple):
-    """The device functions that the public ones are built from. None records an error."""
+    """One way to place blocks: the device functions from which the public ones are made.
+
+    Each takes the heap's handle first, and none of them records an incident.
+    """
 
     name: str
     handle: type[Handle]
     malloc: Callable[[Any, int, I32], int]
-    """(nbytes, alignment) -> an address, or 0."""
+    """Takes `nbytes` and `alignment`, and returns a new block's address, or 0."""
     free: Callable[[Any, int], bool]
-    """Whether the address was a live block."""
+    """Frees the block at an address, and returns whether it was live."""
     block_size: Callable[[Any, int], int]
-    """Usable bytes of a live block, else 0."""
+    """Returns the usable bytes of the live block at an address, or 0."""
     resize: Callable[[Any, int, int], bool]
-    """(live block, nbytes) -> whether it now holds that many bytes, without moving."""
+    """Takes a live block and `nbytes`, and returns whether it now holds them without moving."""
 
     def specialise(self, function: F) -> F:
-        """As `device`, for a closure whose parameter `h` is this strategy's handle."""
-        # Compiled symbols are named after this, and cached code of two strategies can meet.
+        """Mark a closure as a device function whose parameter `h` is this strategy's handle."""
+        # Compiled symbols take this name. It must differ between strategies, since cached code
+        # for two of them can be loaded into one process.
         function.__qualname__ = f"{self.name}_{function.__name__}"
         function.__annotations__["h"] = self.handle
         return device(function)
 
     def called(self) -> "Strategy":
-        """The same, with one copy of malloc and of free in a kernel, however many its calls."""
+        """Return this strategy with malloc and free not inlined, so that kernels compile faster."""
         renamed = self._replace(name=f"{self.name}_called")
         inner_malloc, inner_free = self.malloc, self.free
 

@@ -14,19 +14,20 @@ from .frames import LIVE, MIN_BACK, MIN_FRONT
 _LARGEST_REQUEST = 1 << 49
 _SWEEPS_BETWEEN_PAUSES = 32
 _SWEEPS_OF_PATIENCE = 1 << 22
-"""Fruitless ones, seconds on a GPU, after which a frame that is on its way out is given up on."""
+"""A request on a full heap waits for frames that other threads are taking out of the quarantine.
+It gives up after finding this many entries empty, which takes seconds on a GPU."""
 
 
 class Guarded(NamedTuple):
-    """A debug strategy, and the device functions that its host side runs."""
+    """A debug strategy, and the device functions that its keeper runs."""
 
     strategy: Strategy
     inspect: Callable[[Handle, int], int]
-    """Inspects the frame at an address."""
+    """Records any stray write in the frame at an address."""
     drain: Callable[[Handle, int], int]
-    """Empties the quarantine's next entry."""
+    """Frees the frame in the quarantine's next entry, if there is one."""
     peek: Callable[[Handle, int], int]
-    """The word at an address."""
+    """Returns the word at an address."""
 
 
 def guard(inner: Strategy) -> Guarded:
@@ -55,8 +56,8 @@ def guard(inner: Strategy) -> Guarded:
     @operation
     def take_frame(h: Handle, nbytes: int, alignment: I32) -> int:
         ring = quarantine.find(h.origin)
-        # Frames that come later are not waited for: under a stream of frees, the
-        # quarantine is never empty.
+        # If the heap is full, free frames from the quarantine and try again. Wait only for those
+        # that are in it now, since under a steady flow of frees it is never empty.
         due = quarantine.added(ring)
         patience, wanted = quarantine.entries(ring) + _SWEEPS_OF_PATIENCE, 1
         while True:
@@ -65,7 +66,7 @@ def guard(inner: Strategy) -> Guarded:
             frame = inner_malloc(h, nbytes, alignment)
             if (frame != 0) | (discharged >= due) | (patience <= 0):
                 return frame
-            # A try can walk the whole heap, so each waits for twice as many frames as the last.
+            # A failed try can search the whole heap, so free twice as many frames before each.
             goal, wanted = min(discharged + wanted, due), 2 * wanted
             while quarantine.discharged(ring) < goal and patience > 0:
                 if drain(h, 0) == 0:
@@ -86,7 +87,7 @@ def guard(inner: Strategy) -> Guarded:
 
     @operation
     def frame_of(h: Handle, address: int) -> int:
-        """The frame of a live block, else 0."""
+        """The address of the frame around the live block at `address`, or 0."""
         front = MIN_FRONT
         while front <= MAX_ALIGNMENT and front < address:
             if inner_size(h, address - front) != 0:

@@ -3,8 +3,9 @@
     | seal | shape | thread | front guard | the user's bytes | back guard |
     ^ frame                               ^ frame + front
 
-The shape is the size asked for and `front`. The seal is the frame's state, mixed with
-its address and its shape, so that an overwritten header is never believed.
+The *shape* is one word that holds the size asked for and `front`. The *seal* is the frame's state
+(LIVE, FREED or RUINED), XORed with its address and its shape. A stray write to either word thus
+turns the state into nonsense, and so is detected.
 """
 
 from .._compiler.bulk import fill, holds_only
@@ -19,7 +20,7 @@ _ASKED_SHIFT = 13
 
 LIVE, FREED = 0x1D5A_96C3_7E41_B80F, 0x62B7_0C59_D3E8_1AF4
 RUINED = 0x4F03_E9A1_285C_67DB
-"""The header was overwritten, and that has been reported. The frame is never reused."""
+"""The header was overwritten, and that has been recorded. The frame is never reused."""
 
 _GUARD_BYTE, _FRESH_BYTE, _FREED_BYTE = 0xFD, 0xCD, 0xDD
 
@@ -36,13 +37,13 @@ def front_in(shape: int) -> int:
 
 @device
 def usable(asked: int) -> int:
-    """The smallest block has one byte, since a size of 0 means that a block is not live."""
+    """A block's usable size: at least 1, since a size of 0 means that a block is not live."""
     return asked + (asked == 0)
 
 
 @device
 def read(frame: int) -> tuple[int, int]:
-    """The state and the shape."""
+    """Return the frame's state and its shape."""
     seal, shape = load_acquire(frame + SEAL), load_acquire(frame + SHAPE)
     return seal ^ shape ^ frame, shape
 
@@ -65,7 +66,7 @@ def reshape(frame: int, frame_bytes: int, front: int, asked: int) -> None:
 
 @device
 def retire(frame: int) -> bool:
-    """Mark a live frame as freed, and poison it. Of several callers, one wins."""
+    """Mark a live frame as freed, and poison it. Of several callers, only one gets True."""
     shape = read(frame)[1]
     live = LIVE ^ shape ^ frame
     if cas_acq_rel(frame + SEAL, live, FREED ^ shape ^ frame) != live:
@@ -76,7 +77,10 @@ def retire(frame: int) -> bool:
 
 @device
 def inspect(origin: int, frame: int, frame_bytes: int) -> bool:
-    """Record any stray write, and mend it. Returns whether the header is sound."""
+    """Record any stray write in the frame. Returns whether its header is intact.
+
+    Damaged guards and poison are written again, so that each stray write is recorded once.
+    """
     state, shape = read(frame)
     if state != LIVE and state != FREED:
         if state != RUINED:

@@ -1,4 +1,4 @@
-"""The host's side of a debug heap."""
+"""The keeper of a debug heap, which wraps the keeper of the inner strategy."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +18,7 @@ _OVERHEAD = frames.MIN_FRONT + frames.MIN_BACK
 
 
 class InnerKeeper(Protocol):
-    """The host's side of a strategy."""
+    """What a strategy's keeper does: it lays out, clears and reads the heap's bookkeeping."""
 
     handle: Any
     page_size: int
@@ -42,7 +42,7 @@ class DebugKeeper:
         size: int,
         backend: str,
     ) -> None:
-        """`new_inner` takes the number of bytes to leave alone at the start."""
+        """`new_inner(n)` makes the inner keeper, which leaves n bytes for the quarantine."""
         self._guarded, self._size = guarded, size
         self._ring, self._entries = address, quarantine.entries_for(size)
         self._ring_bytes = quarantine.ENTRIES + 8 * self._entries
@@ -101,6 +101,7 @@ class DebugKeeper:
         memory.map(self._guarded.inspect, self._argument, self._inner.blocks(memory)[0])
 
     def credit_to_host(self, memory: Access, address: int) -> None:
+        """Note in a block's frame that `Heap.malloc` asked for it, and not a kernel's thread."""
         memory.write(address - frames.MIN_FRONT + frames.THREAD, np.array([HOST]))
 
     def leaks(self, memory: Access) -> Leaks:

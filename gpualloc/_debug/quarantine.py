@@ -1,8 +1,11 @@
-"""A ring of freed frames, which wait there so that a late write finds poison, not a new block.
+"""A ring of freed frames, which wait there so that a late write hits poison and not a new block.
 
     | mask | added | swept | discharged | entries ... |
 
-A frame leaves when the ring comes round to it, or when a request needs the memory.
+`mask` is the number of entries less one. The next three words count the frames put in, the entries
+that `sweep` has emptied, and the frames that have left and been dealt with.
+
+A frame leaves when a later one takes its entry, or when a request needs the memory.
 """
 
 from .._compiler.registry import device
@@ -20,6 +23,7 @@ def entries_for(heap_bytes: int) -> int:
 
 @device
 def find(origin: int) -> int:
+    """The address of the quarantine of the heap with this origin."""
     return load_relaxed(origin + report.QUARANTINE)
 
 
@@ -40,7 +44,7 @@ def discharged(ring: int) -> int:
 
 @device
 def add(ring: int, frame: int) -> int:
-    """Returns the frame that had to make way, or 0."""
+    """Put a frame in the next entry. Returns the frame that was there, or 0."""
     return _swap(ring, fetch_add_relaxed(ring + _ADDED, 1), frame)
 
 
@@ -52,7 +56,7 @@ def sweep(ring: int) -> int:
 
 @device
 def discharge(ring: int) -> None:
-    """Say that a frame which left the ring has been dealt with."""
+    """Count a frame that has left the ring as dealt with, for the requests that wait for it."""
     fetch_add_relaxed(ring + _DISCHARGED, 1)
 
 

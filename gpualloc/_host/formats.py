@@ -18,7 +18,7 @@ def as_lists(offsets: NDArray[np.int64], values: NDArray[Any]) -> list[list[Any]
 
 
 def arrow_converter(dtype: np.dtype[Any]) -> Converter:
-    """It is made before the export, so that what cannot work fails at once."""
+    """Make the converter before the export, so that a missing pyarrow or bad dtype fails early."""
     pa = optional("pyarrow", "to_arrow()", "'gpualloc[arrow]'")
 
     def column(values: NDArray[Any]) -> Any:

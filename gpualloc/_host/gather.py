@@ -1,4 +1,4 @@
-"""Packing many blocks at once, as the rows of a table that lies outside the heap."""
+"""`Heap.gather`: it enters the blocks as rows of a temporary `Ragged` table, and packs those."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def gather(
 
 
 def _integers(memory: Access, given: Any, name: str, backend: str) -> Any:
-    """A host or device array, or a sequence, where the heap's kernels can read it."""
+    """Check a 1-d array or sequence of integers, and put it where the heap's kernels reach it."""
     array = memory.adopt(given)
     on_host = isinstance(array, np.ndarray)
     if array.ndim != 1:

@@ -87,7 +87,7 @@ class Heap(KernelArgument):
         device: int | None = None,
     ) -> None:
         name = kind_name(strategy, debug)
-        parse_size(size, "size", lambda share: 0)  # a typo is named before a missing GPU is
+        parse_size(size, "size", lambda share: 0)  # raise for a typo even where there is no GPU
         page_bytes = None if page_size is None else parse_size(page_size, "page_size")
         backend = choose_backend(backend)
         source = source_for(backend, device)
@@ -451,7 +451,7 @@ class Heap(KernelArgument):
 
     @contextlib.contextmanager
     def _access(self, stream: Any) -> Iterator[Access]:
-        # A debug heap reads its blocks' own bytes, so it needs every stream to be at rest.
+        # A debug heap reads its blocks' own bytes, so it waits for every stream.
         with self._lock, self._open_memory().access(None if self.debug else stream) as memory:
             while self._abandoned:
                 p, epoch = self._abandoned.popleft()
@@ -488,7 +488,7 @@ class Tenancy:
         self.require_usable_by_kernels = heap._require_usable
 
     def ended_by(self) -> str | None:
-        """What has happened to the heap, "closed" or "reset", or None while the blocks last."""
+        """Return "closed" or "reset" if that has happened to the heap since, and else None."""
         if self.heap._memory is None:
             return "closed"
         return None if self.heap._epoch == self._epoch else "reset"
@@ -498,7 +498,10 @@ class Tenancy:
         return self.heap._open_memory()
 
     def free_later(self, p: int) -> None:
-        """For finalisers, which can run in the middle of another call. The next call frees `p`."""
+        """Have the heap's next method call free `p`.
+
+        This is for finalisers, which can run in the middle of another call on the heap.
+        """
         self.heap._abandoned.append((p, self._epoch))
 
 

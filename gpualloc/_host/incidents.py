@@ -53,7 +53,7 @@ _STRAY_WRITES = {
 
 
 class Incidents:
-    """A reader of one heap's record, which remembers what it has already raised."""
+    """A reader of one heap's report, which remembers what it has already raised."""
 
     def __init__(self, origin: int) -> None:
         self._origin = origin
@@ -86,7 +86,7 @@ class Incidents:
         return report.parse(memory.read(self._origin - report.BYTES, report.BYTES), tally)
 
     def _take(self, memory: Access, tally: int) -> report.Tally:
-        """What is new in a tally, which then counts as raised."""
+        """Return a tally with only its new incidents counted, and remember them as raised."""
         found = self._read(memory, tally)
         new = found.total - self._raised.get(tally, 0)
         if new:

@@ -20,7 +20,7 @@ _FREE = "#e6e6e6"
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
-        """Jupyter shows a plain Figure only once pyplot has made one."""
+        """Let Jupyter show the figure, which it otherwise does only once pyplot has been used."""
         picture = io.BytesIO()
         self.savefig(picture, format="png")
         return picture.getvalue()
@@ -60,8 +60,11 @@ def draw(pages: PageMap, kind: str, size: int) -> Figure:
 
 
 def _cells(pages: PageMap) -> tuple[Any, Any, int]:
-    """Rows of cells, masked where free: the block size of each cell's fullest page, and how full
-    the cell is. A cell is a power of two of pages."""
+    """Group the pages into the cells of the maps, with a power of two of pages in each.
+
+    Returns the block size of each cell's fullest page, how full each cell is, and the bytes in a
+    cell. The two arrays are masked where a cell is free.
+    """
     count = pages.used_bytes.size
     columns = min(1 << math.ceil(math.log2(count * _COLUMNS_A_ROW) / 2), _MOST_COLUMNS)
     each = 1 << (math.ceil(count * _COLUMNS_A_ROW / columns**2) - 1).bit_length()
@@ -77,7 +80,7 @@ def _cells(pages: PageMap) -> tuple[Any, Any, int]:
 
 
 def _map(axes: Any, cells: Any, cell_bytes: int, colours: str, norm: Normalize) -> Any:
-    """Addresses run along each row, and then down."""
+    """Draw one map, in which addresses run along each row and then down."""
     rows, columns = cells.shape
     axes.set_xticks([])
     axes.yaxis.set_major_locator(MultipleLocator(1 << (rows // 6).bit_length()))

@@ -1,12 +1,14 @@
-"""Which block a request gets, so that no two streams ever work on one at once.
+"""Choosing the block for a request, so that no two streams ever work on one block at once.
 
-A free block is in one of three kinds of list, and merges only within its list:
+An array can be dropped while kernels that use it are still queued. So a free block is in one of
+three sorts of list, and merges only within its list:
 
     a stream's   it was dropped on that stream, which may have it again at once
     unordered    any stream may still be working on it, so none may have it
-    idle         no work is in flight on it, so any may
+    idle         no work is in flight on it, so any stream may have it
 
-Blocks become idle when an event, recorded after they were dropped, has passed.
+The *mark* is a CUDA event, recorded over all streams. Once the GPU has passed it, the blocks that
+were dropped before it become idle.
 """
 
 import weakref
@@ -17,6 +19,7 @@ from .free_list import FreeList
 from .reserves import Pieces, Reserve
 
 ANY_STREAM = -1
+"""Stands for a stream's number when any stream may work on the block."""
 Block = tuple[int, int, int]
 """Its size, its stream's number and its address."""
 
@@ -24,7 +27,7 @@ _SPARE_BYTES, _SPARE_REQUESTS = 256 << 20, 4
 
 
 class Work(Protocol):
-    """What is in flight on all streams."""
+    """The work in flight on all streams, which an arena can mark, ask about and wait for."""
 
     def mark(self) -> None: ...
     def has_passed_mark(self) -> bool: ...
@@ -33,7 +36,11 @@ class Work(Protocol):
 
 
 class Arena:
-    """Its caller holds a lock, but anyone may append to `dropped`, the garbage collector too."""
+    """The free lists of one reserve of memory.
+
+    The caller of a method holds the pool's lock, except for `reuse_dropped`. Appending to
+    `dropped` needs no lock, so that the garbage collector can do it at any time.
+    """
 
     def __init__(self, reserve: Reserve, work: Work) -> None:
         self.reserve, self.grows = reserve, True
@@ -56,7 +63,7 @@ class Arena:
         return self.reserve.add_piece(self._idle, nbytes)
 
     def reuse_dropped(self, nbytes: int, stream: int) -> Block | None:
-        """The one block dropped since the last call, if it is just right. This needs no lock."""
+        """The fast path: return the only dropped block if it has this size and stream, or None."""
         dropped = self.dropped
         if len(dropped) == 1 and stream != ANY_STREAM:
             try:
@@ -70,7 +77,7 @@ class Arena:
         return None
 
     def take(self, nbytes: int, stream: int) -> int:
-        """A block's address, or 0."""
+        """Allocate a block for use on `stream`, and return its address, or 0."""
         self.collect()
         address = self._fit(nbytes, stream) or self._make_room(nbytes, stream)
         if address:
@@ -81,6 +88,7 @@ class Arena:
         return address
 
     def collect(self) -> None:
+        """Move the dropped blocks into their streams' free lists."""
         while self.dropped:
             try:
                 nbytes, stream, address = self.dropped.popleft()
@@ -99,7 +107,7 @@ class Arena:
             self.reserve.trim(self._idle)
 
     def largest_free_block(self) -> int:
-        """After waiting, if need be."""
+        """The largest block that could be had without growing, after waiting for all streams."""
         lists = [each for each in (self._idle, self._marked, *self._lists.values()) if each.nbytes]
         if len(lists) == 1:
             return lists[0].largest
@@ -123,13 +131,13 @@ class Arena:
         if address or own is idle or not idle.nbytes:
             return address
         if address := idle.take(nbytes, top):
-            own.add(address, nbytes)  # it may merge, and so leave no hole below it
+            own.add(address, nbytes)  # it may merge with a free block below, and so leave no gap
         else:
             own.absorb(idle)
         return own.take(nbytes, top)
 
     def _make_room(self, nbytes: int, stream: int) -> int:
-        """The steps go from those that hold up no stream to those that wait for all."""
+        """Find a block when none fits at once. Steps that wait for streams come last."""
         if self._is_any_withheld(stream):
             self._reclaim_finished()
             if address := self._fit(nbytes, stream):
@@ -151,6 +159,7 @@ class Arena:
         return self._fit(nbytes, stream)
 
     def _is_any_withheld(self, stream: int) -> bool:
+        """Whether there is free memory that `stream` may not have until other work finishes."""
         own = self._open_to(stream)
         return any(each.nbytes for each in (self._marked, *self._lists.values()) if each is not own)
 

@@ -10,7 +10,7 @@ from .._base.sizes import round_up
 from .._compiler.dtypes import array_form
 
 ALIGNMENT = 512
-"""Of every block and every pitch. Textures need it."""
+"""Every block's address and every pitch is a multiple of this, as CUDA's textures need."""
 
 
 class Form(NamedTuple):
@@ -20,7 +20,7 @@ class Form(NamedTuple):
     dtype: np.dtype[Any]
     pitch: int | None
     attributes: dict[str, Any]
-    """Those of a Numba device array."""
+    """The attributes of a Numba device array of this form, ready to be copied into one."""
 
 
 def block_bytes(nbytes: int) -> int:
@@ -40,7 +40,7 @@ def form_of(given_shape: Any, given_dtype: Any, pitched: bool) -> Form:
     reserved = extent = nbytes = size * dtype.itemsize
     pitch = None
     if pitched and size:
-        # Other libraries count strides in items.
+        # Other libraries count strides in items, so the pitch must be a whole number of items.
         pitch = round_up(strides[0], math.lcm(ALIGNMENT, dtype.itemsize))
         reserved, extent, strides[0] = shape[0] * pitch, (shape[0] - 1) * pitch + strides[0], pitch
     attributes = {"shape": shape, "strides": tuple(strides), "dtype": dtype}

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 
 
 class FreeList:
-    """No step's time depends on the number of stretches, only on how many sizes they have."""
+    """A set of free stretches. A step's time depends only on how many different sizes they have."""
 
     def __init__(self, seams: Container[int] = ()) -> None:
         """Stretches never merge across an address in `seams`."""
@@ -41,10 +41,10 @@ class FreeList:
             self.add(start, other.remove(start))
 
     def take(self, nbytes: int, top: int = 0) -> int:
-        """The low end of the smallest stretch that fits, or 0.
+        """Take `nbytes` from the start of the smallest stretch that fits. Returns it, or 0.
 
-        The stretch that ends at `top` comes last. Where a block goes then does not depend on
-        how far the pool has grown, so work that is repeated fits where it did before.
+        The stretch that ends at `top` is used only if no other fits. Where a block goes then does
+        not depend on how far the pool has grown, so work that is repeated fits where it did before.
         """
         index = bisect_left(self._sizes, nbytes)
         if index == len(self._sizes):

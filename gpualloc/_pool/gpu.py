@@ -54,7 +54,11 @@ class GpuPlace:
 
 
 class MappedPlace(GpuPlace):
-    """The host writes to this memory in no stream's order, so a block is reused only when idle."""
+    """Pinned or managed memory.
+
+    The host can write to it at any time, whatever is queued on a stream. So a block is reused only
+    once it is idle.
+    """
 
     def __init__(self, memory: str) -> None:
         super().__init__()

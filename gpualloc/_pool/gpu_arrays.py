@@ -15,10 +15,10 @@ from .lease import Lease, lease_of
 
 
 class PoolArray(DeviceView):
-    """Numba's device array, which also copies padded rows, and knows when its block has gone.
+    """Numba's device array, extended to copy padded rows and to refuse use after `pool.free()`.
 
     A pool fills in the attributes itself, since Numba's constructor takes several times as
-    long as a whole allocation. Numba makes views with the constructor.
+    long as a whole allocation. Numba still uses the constructor to make views.
     """
 
     _lease: Lease | None = None
@@ -42,7 +42,7 @@ class PoolArray(DeviceView):
 
     @property
     def _strided_memory_view_shim(self) -> Any:
-        """What a launch reads."""
+        """Numba reads this at each launch. Reading `gpu_data` raises if the array was freed."""
         _ = self.gpu_data
         return self._launch_view
 
@@ -63,7 +63,7 @@ class PoolArray(DeviceView):
         return handle and cuda.external_stream(handle)
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
-        """As Numba's. A pitched array arrives without its padding."""
+        """Copy to the host as Numba does. A pitched array arrives without its padding."""
         if not has_gaps(self) and not (isinstance(ary, np.ndarray) and has_gaps(ary)):
             return super().copy_to_host(ary, stream)
         if ary is None:
@@ -80,7 +80,7 @@ class PoolArray(DeviceView):
         return ary
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
-        """As Numba's. Either array may be pitched."""
+        """Copy from `ary` as Numba does. Either array may be pitched."""
         if not has_gaps(self) and not (has_gaps(ary) and ary.ndim > 1):
             super().copy_to_device(ary, stream)
             return
@@ -92,7 +92,7 @@ class PoolArray(DeviceView):
         self._copy_rows(self, ary, stream)
 
     def _copy_rows(self, target: Any, source: Any, stream: Any, wait: bool = False) -> None:
-        """It waits unless there is a stream, as Numba's copies do."""
+        """Copy between pitched arrays. As in Numba, it waits for the copy unless given a stream."""
         stream = stream or self.stream
         with cuda.gpus[self.gpu_data.context.device.id]:
             copy_rows(target, source, stream, wait or not stream)
@@ -108,7 +108,7 @@ class MappedArray(np.ndarray[Any, Any]):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         lease = lease_of(self)
-        if lease is None:  # NumPy gives copies and sums this type too
+        if lease is None:  # NumPy also gives this class to copies and to results of arithmetic
             raise AttributeError("this array is not in a pool's memory")
         lease.live_block()
         lease.place.require_usable()

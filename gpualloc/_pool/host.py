@@ -23,14 +23,14 @@ class HostPlace:
     default_stream: int | None = DEFAULT_STREAM
 
     def __init__(self, as_device_arrays: bool) -> None:
-        """The simulator has device arrays of its own."""
+        """With `as_device_arrays`, arrays are wrapped as the simulator's device arrays."""
         self._as_device_arrays = as_device_arrays
         self.require_usable: Callable[[], None] = lambda: None
 
     def new_reserve(self, memory: str, joined: bool) -> Reserve:
         try:
             return Span(_Range()) if joined else Pieces(_Mappings())
-        except OSError:  # addresses are limited too, as by ulimit -v
+        except OSError:  # a large range of addresses can be refused, as under ulimit -v
             return Pieces(_Mappings())
 
     def share_of_free(self, share: Fraction) -> int:
@@ -90,7 +90,7 @@ class _Mappings(_OnHost):
 
 
 class _Range(_OnHost):
-    """The system gives a page memory when it is first written."""
+    """A range of addresses to grow into. The system supplies memory as it is first written."""
 
     def __init__(self) -> None:
         size = 2 * psutil.virtual_memory().total

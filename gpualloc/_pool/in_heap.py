@@ -1,4 +1,4 @@
-"""A pool's pieces as blocks of a heap."""
+"""Taking a pool's memory from a heap: each piece that the pool reserves is one of its blocks."""
 
 from collections.abc import Callable
 
@@ -14,11 +14,11 @@ class HeapBacking:
     def __init__(self, heap: Heap) -> None:
         self.granule = heap.page_size
         self._heap, self._tenancy = heap, Tenancy(heap)
-        self._mapped = self._tenancy.keep_mapped()  # as a view does, an array keeps it mapped
+        self._mapped = self._tenancy.keep_mapped()  # arrays may outlive the heap's close()
         self._blocks: dict[int, int] = {}
 
     def and_its_own(self, require_context: Callable[[], None]) -> Callable[[], None]:
-        """That check, and then that the heap still holds the pool's blocks."""
+        """Extend `require_context` to check also that the heap has not been reset or closed."""
         ended_by = self._tenancy.ended_by
 
         def require_usable() -> None:
@@ -45,7 +45,7 @@ class HeapBacking:
         return 0
 
     def settle(self) -> None:
-        """Free now what has been released, so that kernels can have it."""
+        """Make the heap free the released pieces now, so that kernels can have them."""
         with self._tenancy.access(None):
             pass
 

@@ -1,4 +1,4 @@
-"""What an array and all its views hold, and whose end returns their block."""
+"""A *lease* is shared by an array and all its views. When it ends, their block is free again."""
 
 from typing import Any, NoReturn
 
@@ -11,14 +11,17 @@ _FREED = "this array has been freed by pool.free()"
 
 
 class Lease:
-    """It never takes a lock, since the garbage collector can end it inside an allocation."""
+    """An array's claim on its block.
+
+    It never takes a lock, since the garbage collector can end it in the middle of an allocation.
+    """
 
     __slots__ = ("arena", "block", "nbytes", "place")
     arena: Arena
     block: Block
-    """Deleted by `end`."""
+    """`end` deletes this attribute, which is how a freed array is recognised."""
     nbytes: int
-    """Those of the array's items."""
+    """The bytes of the array's items, without padding."""
     place: Any
 
     def __del__(self) -> None:

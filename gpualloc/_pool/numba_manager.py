@@ -42,11 +42,12 @@ class PoolManager(*MANAGER_BASES):  # type: ignore[misc]
             return self._pool
 
     def initialize(self) -> None:
-        if not self.deallocations.memory_capacity:  # it bounds the lazy frees of other memory
+        if not self.deallocations.memory_capacity:  # Numba limits its deferred frees by this
             self.deallocations.memory_capacity = free_and_total_bytes()[1]
 
     def memalloc(self, size: int) -> Any:
-        # Numba names no stream, and its programs count on a free that waits for them all.
+        # Numba does not say which stream will use the memory, and its programs rely on a free
+        # that waits for all streams. So the block is not reused until it is idle.
         try:
             lease = self.pool._lease(block_bytes(int(size)), ANY_STREAM, size)
         except HeapExhaustedError as error:
@@ -54,7 +55,7 @@ class PoolManager(*MANAGER_BASES):  # type: ignore[misc]
         return numba_pointer(weakref.proxy(self.context), lease.block[2], size, finalizer=lease.end)
 
     def get_memory_info(self) -> Any:
-        """What the pool holds free counts as free."""
+        """The GPU's free and total bytes. Memory that is free in the pool counts as free."""
         free, total = free_and_total_bytes()
         if self._pool and not self._pool.closed:
             free += self._pool.stats().free_bytes
@@ -67,5 +68,5 @@ class PoolManager(*MANAGER_BASES):  # type: ignore[misc]
 
 
 def has_other_manager() -> bool:
-    """Whether a context exists that another manager serves. It starts no driver."""
+    """Whether another manager already serves a context. Asking does not start the driver."""
     return any(not isinstance(each.memory_manager, PoolManager) for each in existing_contexts())

@@ -1,4 +1,4 @@
-"""What differs between a pool on a GPU and one on the host, and which a pool gets."""
+"""A pool's *place*: the object that does whatever differs between a GPU and the host."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -20,11 +20,11 @@ _MEMORIES = ("device", "pinned", "managed", "host")
 class Place(Protocol):
     device: int | None
     default_stream: int | None
-    """Its number, or None if each thread has its own."""
+    """The default stream's number, or None if each thread has its own default stream."""
     require_usable: Callable[[], None]
 
     def new_reserve(self, memory: str, joined: bool) -> Reserve:
-        """`joined` asks for pieces side by side, where that can be had."""
+        """Make an empty reserve. With `joined`, its pieces lie side by side if that is possible."""
 
     def new_work(self) -> Work: ...
     def share_of_free(self, share: Fraction) -> int: ...
@@ -34,7 +34,7 @@ class Place(Protocol):
 
 
 def settle_memory(memory: str, overflow: str | None, heap: Heap | None) -> str:
-    """The kind of memory that the arguments come to, or the reason why they clash."""
+    """Check that a pool's arguments go together, and return the memory that it will use."""
     if memory not in _MEMORIES:
         raise ValueError(f"memory must be 'device', 'pinned', 'managed' or 'host', not {memory!r}")
     if overflow not in (None, "pinned"):

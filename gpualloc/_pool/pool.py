@@ -62,7 +62,7 @@ class Pool:
         heap: Heap | None = None,
     ) -> None:
         self._memory = memory = settle_memory(memory, overflow, heap)
-        # A typo is named before a missing GPU is.
+        # Read the size first, so that a typo in it is raised even where there is no GPU.
         if size is not None and parse_size(size, "size", lambda share: 1) == 0:
             raise ValueError("size cannot be 0. Give None for a pool that grows")
         self._in_heap = backing = None if heap is None else HeapBacking(heap)
@@ -92,7 +92,7 @@ class Pool:
 
     @property
     def memory(self) -> str:
-        """The kind of memory: "device", "pinned", "managed" or "host"."""
+        """The memory that the pool hands out: "device", "pinned", "managed" or "host"."""
         return self._memory
 
     @property
@@ -267,7 +267,7 @@ class Pool:
     def _new(self, shape: Any, dtype: Any, stream: Any, pitched: bool) -> Any:
         try:
             form = form_of(shape, dtype, pitched)
-        except TypeError:  # a list is no key
+        except TypeError:  # the cache cannot hash a list, so work the form out without it
             form = None
         form = form or form_of.__wrapped__(shape, dtype, pitched)
         place = self._place
@@ -279,7 +279,7 @@ class Pool:
         return place.wrap(form, lease, stream)
 
     def _lease(self, size: int, stream: int, nbytes: int) -> Lease:
-        """A block of `size`, for items that take `nbytes`."""
+        """Take a block of `size` bytes, for an array whose items take `nbytes`."""
         arena = self._arena or self._open_arena()
         block = arena.reuse_dropped(size, stream)
         if block is None:
@@ -289,7 +289,7 @@ class Pool:
         return lease
 
     def _take(self, size: int, stream: int, nbytes: int) -> tuple[Arena, Block]:
-        with self._lock:  # `_arenas`, written out for speed
+        with self._lock:  # as `with self._arenas()`, which would be slower
             own = self._enter()
             try:
                 if address := own.take(size, stream):

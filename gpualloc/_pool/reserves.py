@@ -8,7 +8,8 @@ from .._base.sizes import round_up
 from .free_list import FreeList
 
 _LARGEST_MAPPING = 128 << 20
-"""Only whole pieces can be given back, so one small array should not hold a huge one."""
+"""The limit on a piece. Only whole pieces can be given back, and one small array should not keep a
+huge piece reserved."""
 
 
 class Backing(Protocol):
@@ -46,7 +47,7 @@ class Reserve:
         self._pieces: dict[int, int] = {}
 
     def grow(self, free: FreeList, nbytes: int) -> None:
-        """Try to add so much to `free` that `nbytes` fit."""
+        """Try to reserve more memory and add it to `free`, so that a block of `nbytes` fits."""
         raise NotImplementedError
 
     def trim(self, free: FreeList) -> None:

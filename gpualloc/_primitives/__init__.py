@@ -1,6 +1,7 @@
 """The single instructions that the allocator is written in: atomics, lanes, integers and words.
 
-Each is a plain Python function, which the simulator runs, with an emitter for compiled code.
+Each is a plain Python function, which the simulator runs, and has an *emitter*: a function that
+writes the instruction into compiled code.
 Only these emitters differ between the GPU (`gpu`) and the CPU (`cpu`).
 """
 

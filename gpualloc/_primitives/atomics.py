@@ -82,6 +82,6 @@ fetch_and32_relaxed = _atomic("and", 32, "relaxed")
 
 @instruction(lambda target, builder, address: target.load_four(builder, address))
 def load_four32_relaxed(address: int) -> tuple[I32, I32, I32, I32]:
-    """The words of 16 aligned bytes, in one trip to memory. Each is atomic, but not all four."""
+    """Load four 32-bit words from 16 aligned bytes at once. Each is atomic only by itself."""
     first, second, third, fourth = (load32_relaxed(address + 4 * k) for k in range(4))
     return first, second, third, fourth

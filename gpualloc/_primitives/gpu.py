@@ -8,7 +8,7 @@ from .instruction import call_external
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS_SPACE = 1
-"""NVVM's number for device memory. Naming it spares each access a test for other kinds."""
+"""NVVM's number for global memory. With it, an access need not test for shared or local memory."""
 _CONSTRAINT = {32: "r", 64: "l"}
 
 
@@ -82,8 +82,8 @@ def pause(builder: Any) -> None:
 
 
 def entropy(builder: Any) -> Any:
-    # The clocks of different SMs run nearly in step, so each SM gets an offset.
-    # Read as an instruction, the SM's number is not kept in a register between uses.
+    # The clocks of different multiprocessors run nearly in step, so each gets its own offset.
+    # Its number is read with inline PTX, so that the compiler does not keep it in a register.
     offset = builder.mul(_ptx(builder, "mov.u32 $0, %smid;", _I32), _I32(40503))
     return builder.add(_ptx(builder, "mov.u32 $0, %clock;", _I32), offset)
 

@@ -10,7 +10,8 @@ I32 = Annotated[int, "32 bits"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 Emitter = Callable[..., Any]
-"""(the module `gpu` or `cpu`, IR builder, *arguments) -> a value, a list of values, or None."""
+"""Writes a primitive's instruction. It takes the module `gpu` or `cpu`, LLVM's IR builder and the
+call's arguments, and returns a value, a list of values, or None."""
 
 EMITTERS: dict[Callable[..., Any], Emitter] = {}
 """Every primitive. `_compiler.registry` teaches them to Numba."""

@@ -11,7 +11,10 @@ _ZERO_IS_UNDEFINED = ir.IntType(1)(1)
 
 @instruction(lambda _, builder, x: x)
 def narrow(x: I32) -> I32:
-    """`x`, which must fit, in one register: Numba widens all arithmetic to 64 bits."""
+    """Cut `x`, which must fit, back to 32 bits.
+
+    Numba widens all arithmetic to 64 bits, and such a value takes two of a GPU's registers.
+    """
     return x
 
 
@@ -34,13 +37,13 @@ def highest_bit(x: I32) -> I32:
 
 @instruction(lambda _, builder, x, n: builder.shl(x, n))
 def shift_left(x: I32, n: I32) -> I32:
-    """`n` is below 32."""
+    """Shift left by `n`, which must be below 32."""
     return x << n
 
 
 @instruction(lambda _, builder, x, n: builder.lshr(x, n))
 def shift_right(x: I32, n: I32) -> I32:
-    """`n` is below 32."""
+    """Shift right by `n`, which must be below 32, filling with zeros."""
     return (x & _MASK) >> n
 
 

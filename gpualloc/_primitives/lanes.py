@@ -1,7 +1,8 @@
 """What a thread can ask about itself and its warp.
 
-The bodies are the simulator's, where a warp is one lane. Every lane named in
-`warp` must make the same call.
+A *lane* is one thread of a warp, and a *mask* has a bit for each lane. A function that takes the
+mask `warp` is a *collective*: every lane in the mask must make the same call. The Python bodies
+are what the simulator runs, where a warp is one lane.
 """
 
 import threading
@@ -37,7 +38,7 @@ def match_any(warp: I32, value: I32) -> I32:
 
 @_per_target
 def match_any64(warp: I32, value: int) -> I32:
-    """As `match_any`, for an address. Lanes that arrive together may bring different heaps."""
+    """As `match_any`, for a 64-bit value such as an address."""
     return 1
 
 
@@ -55,7 +56,10 @@ def ballot(warp: I32, vote: bool) -> I32:
 
 @_per_target
 def sync_lanes(warp: I32) -> None:
-    """Order the lanes' memory accesses among themselves, which no other collective does."""
+    """Wait for the lanes, and let each see the others' earlier accesses to memory.
+
+    The other collectives do not order memory.
+    """
 
 
 @_per_target
@@ -71,7 +75,7 @@ def pause() -> None:
 
 @_per_target
 def entropy() -> I32:
-    """A number that tends to differ between callers. It only spreads contention."""
+    """A number that tends to differ between callers, used only to keep them from contending."""
     return (threading.get_ident() >> 12) & 0x7FFF_FFFF
 
 

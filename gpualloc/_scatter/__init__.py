@@ -1,4 +1,4 @@
-"""The scatter heap: size-class pages and page runs, found through bitfields.
+"""The scatter heap: small blocks are slots in pages of one size, and large ones are runs of pages.
 
-Start at `allocator`. docs/design.md says why the protocol is safe.
+Start reading at `allocator.py`. docs/design.md defines the terms, and says why it is safe.
 """

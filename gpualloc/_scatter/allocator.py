@@ -1,7 +1,9 @@
 """malloc and free on the scatter heap.
 
-Every collective names the whole of `warp`, the lanes that arrived together, so the
-warp stays converged however its lanes are grouped.
+A request of up to half a page gets a slot (`_malloc_slot`), and a larger one a run of pages.
+
+`warp` is the mask of the lanes that arrived at a call together. Every shuffle, vote and barrier
+names all of them, so that they stay together even while they work in smaller groups.
 """
 
 from .._compiler.registry import device
@@ -38,6 +40,7 @@ from .states import class_in, count_in, has_seen_frees, position_in
 
 @device
 def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
+    """Return the address of a new block, or 0. `alignment` is a power of two, at least 16."""
     half_page = shift_right(h.page_size, 1)
     if (nbytes >= 0) & (nbytes <= half_page) & (alignment <= half_page):
         rounded = (narrow(nbytes) - (narrow(nbytes) > 0) | alignment - 1) + 1
@@ -50,7 +53,7 @@ def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
 
 @device
 def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
-    """The common path. With `borrow`, a slot of a larger class will do when this one has none."""
+    """Allocate a slot. With `borrow`, one of a larger class will do when this class has none."""
     warp = active_lanes()
     column = _pick_column(h, warp)
     group, ticket = _take_ticket(h, warp, column, size_class)
@@ -66,7 +69,7 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
         granted, position = _reserve_for_party(
             h, page, column, size_class, count_bits(party), tickets_left, scavenging
         )
-    sync_lanes(warp)  # passes the leader's acquire on to its party
+    sync_lanes(warp)  # the first lane's acquire now holds for its whole party
     position = narrow(shuffle(warp, position, lowest_bit(party)) + seat)
     waiting = seat >= shuffle(warp, granted, lowest_bit(party))
 
@@ -88,16 +91,17 @@ def _malloc_slot(h: Layout, size_class: I32, borrow: bool) -> int:
 
 @device
 def _pick_column(h: Layout, warp: I32) -> I32:
-    """One column for the whole warp, chosen by hashing, so that warps seldom meet."""
+    """Choose one column for the whole warp, by hashing, so that warps seldom contend."""
     hashed = scramble(shuffle(warp, entropy(), lowest_bit(warp)))
     return shift_right(hashed, 16 - h.column_shift)
 
 
 @device
 def _take_ticket(h: Layout, warp: I32, column: I32, size_class: I32) -> tuple[I32, I32]:
-    """The lanes that want one class of one heap take consecutive tickets with one atomic.
+    """Take a ticket: a number from the class's cursor that says which page to try first.
 
-    Returns the mask of those lanes, and the caller's ticket.
+    The lanes that want one class of one heap take consecutive tickets with one atomic. Returns
+    the mask of those lanes, and the caller's ticket.
     """
     group = match_any64(warp, h.origin + size_class)
     rank = count_bits(group & lanes_below())
@@ -111,7 +115,10 @@ def _take_ticket(h: Layout, warp: I32, column: I32, size_class: I32) -> tuple[I3
 def _page_of_ticket(
     h: Layout, column: I32, size_class: I32, capacity: I32, ticket: I32
 ) -> tuple[I32, I32, bool]:
-    """The page to try first, the ticket's depth, and whether that lies beyond the column's end."""
+    """Return the page to try first, the ticket's depth in the column, and whether it is scavenging.
+
+    A ticket beyond the column's end is scavenging: it gets a page with holes, or NO_PAGE.
+    """
     depth = smaller(divide(ticket, capacity), h.depth_mask + 1)
     page = page_at(h, column, depth)
     scavenging = page >= h.page_count
@@ -124,13 +131,13 @@ def _page_of_ticket(
 def _claim_slot(
     h: Layout, warp: I32, page: I32, size_class: I32, capacity: I32, position: I32
 ) -> int:
-    """Turn a lane's reservation into an address. It is 0 if the page is NO_PAGE."""
+    """Turn a lane's reservation into a slot, and return its address, or 0 for NO_PAGE."""
     offset = narrow(0)
     if page != NO_PAGE:
         if position >= capacity:
             position = narrow(position - divide(position, capacity) * capacity)
         offset = slots.claim(h, page, size_class, position)
-    sync_lanes(warp)  # or lanes that had to retry would stay apart for the rest of the kernel
+    sync_lanes(warp)  # without this, lanes that retried stay apart for the rest of the kernel
     return 0 if page == NO_PAGE else page_address(h, page) + offset
 
 
@@ -144,11 +151,15 @@ def _reserve_for_party(
     tickets_left: I32,
     scavenging: bool,
 ) -> tuple[I32, I32]:
-    """Reserve in the page that the tickets point at. Returns how many, and the position."""
+    """Reserve up to `wanted` slots in the page that the party's tickets point at.
+
+    Returns how many were reserved, and the position of the slot that the first lane should try.
+    """
     capacity, via = slots_per_page(h, size_class), size_class if scavenging else NO_LIST
     granted, state, announce, stale = pages.enter(h, page, size_class, capacity, wanted, via)
     if granted == tickets_left and has_seen_frees(state):
-        # The class is not simply growing, so its holes come before the next page.
+        # These were the page's last tickets, and it has had frees. Aim the cursor at the holes
+        # that frees leave, so that they are filled before another page is opened.
         count = narrow(count_in(state) + granted)
         if cursors.is_roomy(count, capacity):
             cursors.rewind(h, page, size_class, capacity, count)
@@ -160,11 +171,12 @@ def _reserve_for_party(
 
 @device
 def free(h: Layout, address: int) -> bool:
+    """Free the block at `address`, and return whether it was live. If not, nothing changes."""
     page, offset = _page_and_offset(h, address)
     if page == NO_PAGE:
         return False
     warp = active_lanes()
-    # One fence releases the whole warp's writes, to whoever gets the slots or the page.
+    # Release: whoever gets these slots or this page next sees the warp's writes as finished.
     sync_lanes(warp)
     fence_acq_rel()
     was_slot = slots.release(h, page, offset)
@@ -174,14 +186,16 @@ def free(h: Layout, address: int) -> bool:
         was_live = offset == 0 and runs.free(h, page)
     elif narrow(party & lanes_below()) == 0:
         pages.leave(h, page, count_bits(party))
-    # This keeps the warp together, as in `_malloc_slot`. Lanes of two calls can meet here, and
-    # ptxas tests only one lane's mask if it sees `warp` itself. `party` adds no lane to it.
+    # This keeps the warp together, as in `_claim_slot`. Lanes of two calls can meet here with
+    # different masks, and given `warp` itself, ptxas tests only one lane's mask, which can hang.
+    # `warp | party` has the same value, but makes ptxas compare every lane's.
     sync_lanes(warp | party)
     return was_live
 
 
 @device
 def block_size(h: Layout, address: int) -> int:
+    """Return the usable bytes of the live block at `address`, or 0 if there is none."""
     page, offset = _page_and_offset(h, address)
     if page == NO_PAGE:
         return 0
@@ -192,6 +206,7 @@ def block_size(h: Layout, address: int) -> int:
 
 @device
 def resize(h: Layout, address: int, nbytes: int) -> bool:
+    """Return whether a live block can hold `nbytes` in place. A run frees its spare pages."""
     usable = block_size(h, address)
     if (nbytes < 0) | (nbytes > usable):
         return False
@@ -208,7 +223,7 @@ def pages_for(h: Layout, nbytes: int) -> I32:
 
 @device
 def _page_and_offset(h: Layout, address: int) -> tuple[I32, I32]:
-    """Where an address lies. The page is NO_PAGE where no block could start."""
+    """Return an address's page and its offset there, or NO_PAGE where no block could start."""
     distance = address - h.origin
     inside = (address >= h.origin) & (distance < wide_product(h.page_count, h.page_size))
     inside &= address & (GRANULE - 1) == 0

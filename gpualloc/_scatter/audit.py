@@ -1,4 +1,4 @@
-"""`verify()`: checking each kind of bookkeeping against another, on a heap at rest."""
+"""`Heap.verify()`: checking each part of the bookkeeping against another, while no kernel runs."""
 
 import numpy as np
 from numpy.typing import NDArray

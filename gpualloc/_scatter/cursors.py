@@ -1,14 +1,15 @@
-"""Ticket counters, one for each size class in each column.
+"""Cursors: counters that tell requests which page to try, one for each size class in each column.
 
-Ticket t points at depth t // (slots a page) of the column, so on untouched pages
-a burst of requests is dealt out with no search and no collision. Cursors are only
-guesses: any value is safe, and races on them cost time and nothing else.
+A request takes the cursor's next number, its *ticket*. Ticket t points at the page whose depth in
+the column is t // (slots in a page). On untouched pages, a burst of requests is thus dealt out
+with no search and no collision. A cursor is only a guess: any value is safe, and a race on one
+costs nothing but time.
 
-Each class starts from a *home*, hashed into the lowest quarter of the column. Classes
-then keep out of each other's way, and out of the way of runs.
+Each class starts at its *home*, a depth hashed into the lowest quarter of the column. That keeps
+classes apart from each other, and from runs, which start at the top of the heap.
 
-A ticket beyond the column's end means *scavenging*: the class has only scattered holes
-there, and requests go straight to them, in pages chosen by hashing.
+A ticket beyond the column's end means *scavenging*: the class has only scattered free slots
+(*holes*) in the column, and requests go straight to them, in pages chosen by hashing.
 """
 
 from .._compiler.registry import device
@@ -20,31 +21,37 @@ from .layout import Layout, cursor_address, place_of
 
 @device
 def take_tickets(h: Layout, column: I32, size_class: I32, count: I32) -> I32:
-    """The first of `count` consecutive tickets."""
+    """Take `count` consecutive tickets, and return the first."""
     return fetch_add32_relaxed(cursor_address(h, column, size_class), count)
 
 
 @device
 def aim(h: Layout, column: I32, size_class: I32, ticket: I32) -> None:
+    """Make `ticket` the next one that the cursor gives out."""
     store32_relaxed(cursor_address(h, column, size_class), ticket)
 
 
 @device
 def scavenge(h: Layout, column: I32, size_class: I32, capacity: I32) -> None:
+    """Move the cursor beyond the column's end, so that requests look for holes."""
     aim(h, column, size_class, shift_left(capacity, h.depth_shift))
 
 
 @device
 def is_roomy(count: I32, capacity: I32) -> bool:
-    """Whether a page is worth pointing a cursor at. Chasing single holes makes a stampede."""
+    """Whether a page is at least a quarter free, and so worth pointing a cursor at.
+
+    A cursor that pointed at a page with only a few holes would send a crowd to fight over them.
+    """
     return narrow(4 * count) <= narrow(3 * capacity)
 
 
 @device
 def rewind(h: Layout, page: I32, size_class: I32, capacity: I32, count: I32) -> None:
-    """Bring the page's cursor back to it, if it has passed: holes fill before pages open.
+    """Move the cursor back to a page that it has passed, so holes fill before new pages open.
 
-    An empty page high in the heap is better left to runs, so it sends the cursor home.
+    An empty page high in the heap is better left to runs, so then the cursor goes back to the
+    class's home instead.
     """
     column, depth = place_of(h, page)
     if (count == 0) & (depth >= h.quarter_depth):

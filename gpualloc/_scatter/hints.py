@@ -1,18 +1,20 @@
-"""Bitfields that say where to look, under a tree of summaries.
+"""Hints: one bit a page that says where to look for room, under a tree of summary bits.
 
-Hints err toward "available": a set bit may be stale, and the page's state decides.
+Hints err toward "available": a set bit may be out of date (*stale*), and the page's state decides.
 
-The tree is implicit. Bit i lives in word i // 32, and word w is summarised by bit w,
-so word 0 is the root. A word is:
+A *summary* bit says that a word below it may have bits set, so a search can skip empty words. The
+tree needs no pointers: bit i lives in word i // 32, and word w is summarised by bit w, so word 0
+is the root. A word is:
 
     | version (30) | TOUCHED (1) | KNOWN (1) | bits (32) |
 
-KNOWN says that every summary above the word is set, so a setter that finds it can stop.
-That keeps the upper words cold, and a setter that stalls halfway up hides nobody
-else's page, because later setters find no KNOWN and climb past it.
+KNOWN says that every summary above the word is set, so a thread that sets a bit and finds KNOWN
+need not climb further. The upper words are then seldom written. A thread that stalls halfway up
+hides nobody else's page, because later threads find no KNOWN and climb past it.
 
-Summary bits are cleared only by searches that they have misled. Every setter leaves
-TOUCHED, and every clearer raises the version, so neither can miss the other.
+A summary bit is cleared (*pruned*) only by a search that it led to an empty word. Setting a
+summary leaves TOUCHED in its word, and pruning raises the version, so when the two race, at least
+one of them notices.
 """
 
 from .._compiler.registry import device
@@ -39,7 +41,7 @@ from .._primitives.lanes import entropy
 from .layout import IN_REGION, REGION_PAGES, REGION_SHIFT, Layout
 
 FREE = 0
-"""The list of free pages. List c, for a size class c, is that class's ROOM."""
+"""The list of empty pages. List c is ROOM for size class c: its pages that have free slots."""
 NO_LIST = -1
 
 BITS = (1 << REGION_PAGES) - 1
@@ -48,7 +50,7 @@ _TOUCHED = KNOWN << 1
 _VERSION_SHIFT = REGION_PAGES + 2
 _ONE_VERSION = 1 << _VERSION_SHIFT
 _PRUNERS_MASK = 7
-"""A crowd meets a stale summary all at once, so with many columns only one in eight prunes."""
+"""Many threads meet a stale summary at once. With many columns, only one in eight prunes it."""
 
 
 @device
@@ -72,7 +74,7 @@ def set_bits(h: Layout, word: I32, bits: I32) -> None:
 
 @device
 def _mark_known(address: int, version: I32) -> None:
-    """Set KNOWN, unless a `_prune` has been at the word since it had this version."""
+    """Set KNOWN, unless a `_prune` has changed the word since it had this version."""
     seen = load_acquire(address)
     while (seen & KNOWN == 0) & (narrow(seen >> _VERSION_SHIFT) == version):
         seen = cas_acq_rel(address, seen, seen | KNOWN)
@@ -80,26 +82,26 @@ def _mark_known(address: int, version: I32) -> None:
 
 @device
 def clear_bits(h: Layout, word: I32, bits: I32) -> None:
-    """Clear bits of pages that the caller holds, or will look at again."""
+    """Clear hints. The caller must hold those pages, or read their states again afterwards."""
     fetch_and_relaxed(word_address(h, word), ~(bits & BITS))
 
 
 @device
 def next_bit(bits: I32, start: I32) -> I32:
-    """The first set bit at or after `start`, going round. `bits` is not 0."""
+    """The first set bit at or after `start`, wrapping round to bit 0. `bits` must not be 0."""
     later = narrow(bits & shift_left(-1, start & IN_REGION))
     return lowest_bit(later if later != 0 else bits)
 
 
 @device
 def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
-    """A word with set bits among bits `start` to `stop`, and those bits; or (0, 0).
+    """Find a word with set bits among bits `start` to `stop`. Returns it and them, or (0, 0).
 
-    It is the lowest such word, or one about `skip` words past it. The range is whole
-    words, and is either a power of two aligned to its length or ends with the last list.
+    It finds the lowest such word, or one about `skip` words past it. The range must be whole
+    words, and either be a power of two aligned to its length or end with the last list.
 
-    A stale summary is pruned if that works at once, and passed either way: while frees
-    keep coming, pruning can fail for as long as they do.
+    It tries once to prune a stale summary, and moves on whether or not that worked, because
+    pruning can go on failing for as long as frees keep coming.
     """
     while start < stop:
         # Enter the tree at the highest word whose bits do not reach below `start`.
@@ -138,7 +140,8 @@ def _prune(h: Layout, word: I32) -> None:
         if cas_acq_rel(parent, touched, above) != touched:
             return
     seen = load_acquire(word_address(h, word))
-    # Taking KNOWN away makes later setters climb; the version stops earlier ones restoring it.
+    # Without KNOWN, later calls of `set_bits` climb to the parent. The new version stops calls
+    # that are already climbing from putting KNOWN back.
     unknown = (seen & ~KNOWN) + _ONE_VERSION
     if seen & BITS == 0 and cas_acq_rel(word_address(h, word), seen, unknown) == seen:
         cas_relaxed(parent, above, above & ~(1 << (word & IN_REGION)))

@@ -1,4 +1,4 @@
-"""The host's side of a scatter heap, as `Heap` uses it."""
+"""The keeper of a scatter heap: it lays out, clears and reads the bookkeeping for `Heap`."""
 
 from .._core.occupancy import Occupancy, PageMap, summarise
 from .._memory import Access, Ints
@@ -10,7 +10,7 @@ class ScatterKeeper:
     def __init__(
         self, address: int, size: int, page_size: int | None, backend: str, skipped: int = 0
     ) -> None:
-        """The first `skipped` bytes are left to the caller."""
+        """The first `skipped` bytes are left alone, for a debug heap's quarantine."""
         page_size = planning.default_page_size(size) if page_size is None else page_size
         self._size = size
         self.handle = planning.plan(

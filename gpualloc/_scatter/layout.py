@@ -26,14 +26,14 @@ from .._primitives.integers import narrow, shift_left, shift_right, wide_product
 MAX_PAGES = 1 << 22
 NO_PAGE = -1
 MAX_HEAP_BYTES = 1 << 41
-"""Words of slot bits are numbered in 32 bits."""
+"""The limit comes from numbering the words of slot bits in 32 bits."""
 
 REGION_SHIFT = 5
 REGION_PAGES = 1 << REGION_SHIFT
 IN_REGION = REGION_PAGES - 1
 
 STATE_BYTES = 32
-"""A page's state word and run length, alone in a cache sector."""
+"""A page's state word and run length get a cache sector to themselves, away from other pages'."""
 RUN_LENGTH_OFFSET = 8
 _BYTES_PER_BITS_BYTE_SHIFT = 7
 """A page has a slot bit for every 16 bytes: one byte of bits for every 2^7."""
@@ -44,7 +44,7 @@ SUMMARY_LISTS = 8
 
 
 class Layout(NamedTuple):
-    """A scatter heap's handle."""
+    """A scatter heap's handle: the addresses of the parts drawn above, and their sizes."""
 
     origin: int
     bits: int
@@ -109,7 +109,7 @@ def bits_address(h: Layout, page: I32, word: I32) -> int:
 
 @device
 def pattern_address(h: Layout, size_class: I32, word: I32) -> int:
-    """Patterns have the shape of slot bits, and count down from them."""
+    """The address of a word of a class's pattern. Class c's lies where page -c's bits would."""
     return h.bits + narrow(4 * word - shift_left(size_class, h.bits_shift))
 
 

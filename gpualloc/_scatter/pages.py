@@ -1,8 +1,8 @@
-"""Entering and leaving a slot page, and keeping its hints true.
+"""Reserving and returning slots in a page's count, and keeping the page's hints true.
 
-An empty page is always in the FREE list. A page with room is in its class's ROOM
-list, or still in FREE: a page that a ticket opened is left there until it fills,
-which in a burst is at once.
+An empty page is always in the FREE list. A page with room is in its class's ROOM list, or is
+still in FREE. The second case saves work: a page that a ticket opened stays in FREE until it
+fills, and in a burst of requests it fills at once.
 """
 
 from .._compiler.registry import device
@@ -29,11 +29,11 @@ from .states import (
 def enter(
     h: Layout, page: I32, size_class: I32, capacity: I32, wanted: I32, via: I32
 ) -> tuple[I32, int, I32, I32]:
-    """Reserve up to `wanted` slots. Each reservation guarantees one clear slot bit.
+    """Reserve up to `wanted` slots in a page. Each reservation guarantees one clear slot bit.
 
-    `via` is the hint list that led here, or NO_LIST for a ticket. Returns how many were
-    reserved, the state they were added to, and the two lists that the caller owes to
-    `move_hint`. That call comes last, when few registers are still needed for anything else.
+    `via` is the hint list that led here, or NO_LIST for a ticket. Returns how many were reserved,
+    the state they were added to, and two lists that the caller must pass to `move_hint`. That call
+    is left to the caller so that it can come last, when few other values need registers.
     """
     address = state_address(h, page)
     blank = (
@@ -60,7 +60,7 @@ def enter(
         if (via == FREE) & (announce == NO_LIST):
             announce = _list_for(state)
     elif granted == room:
-        _clear(h, FREE, page)  # safe with no second look: the caller's slots keep it in use
+        _clear(h, FREE, page)  # no need to check again: the caller's slots keep the page in use
         if (not opened) & ((state & LISTED != 0) | has_seen_frees(state)):
             stale = size_class
     elif opened & (via != NO_LIST):
@@ -83,7 +83,7 @@ def _open(address: int, blank: int, count: I32) -> tuple[bool, int]:
 
 @device
 def leave(h: Layout, page: I32, freed: I32) -> None:
-    """Take slots whose bits are now clear off the page's count."""
+    """Subtract `freed` slots, whose bits are already clear, from the page's count."""
     announce, before = _subtract(h, page, freed)
     size_class, capacity = class_in(before), capacity_in(before)
     count, emptied = narrow(count_in(before) - freed), announce == FREE
@@ -102,8 +102,8 @@ def withdraw_from_free(h: Layout, page: I32, state: int) -> None:
 
 @device
 def _subtract(h: Layout, page: I32, amount: int) -> tuple[I32, int]:
-    """Returns the list that the page has thereby joined, or NO_LIST, and the state before."""
-    # Acquire: a `move_hint` whose second look missed this change has cleared its hint by now.
+    """Subtract from a page's state. Returns the list it joins, or NO_LIST, and the old state."""
+    # Acquire: a `move_hint` that read the state before this change has cleared its hint by now.
     before = fetch_add_acquire(state_address(h, page), -amount)
     joined = _list_for(before - amount)
     is_news = (joined == FREE) | (count_in(before) >= capacity_in(before))
@@ -120,9 +120,10 @@ def _list_for(state: int) -> I32:
 
 @device
 def move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
-    """Set the page's hint in one list, then clear it in another. Either may be NO_LIST.
+    """Set the page's hint in list `announce`, then clear it in `stale`. Either may be NO_LIST.
 
-    A clear is followed by a second look, which restores what a free has just made true.
+    A free may make the hint true again just before it is cleared. So the state is read again after
+    the clear, and the hint is restored if it is due.
     """
     while (announce != NO_LIST) | (stale != NO_LIST):
         if announce != NO_LIST:
@@ -134,7 +135,8 @@ def move_hint(h: Layout, page: I32, announce: I32, stale: I32) -> None:
         _clear(h, stale, page)
         # Release: a free that this does not see sets its hint after the clear above.
         due = _list_for(fetch_add_release(state_address(h, page), 0))
-        # FREE stands in for ROOM, and even the ROOM hint set above may be gone again.
+        # A FREE hint can be all that marks a page with room, and another thread may have cleared
+        # the ROOM hint that was set above. So after clearing FREE, set whichever hint is due.
         if (due != stale) & (stale != FREE):
             return
         announce, stale = due, narrow(NO_LIST)

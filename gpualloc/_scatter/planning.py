@@ -31,7 +31,8 @@ _LARGEST_DEFAULT_PAGE_SHIFT = 18
 _PAGES_PER_COLUMN = 1024
 """Each class in use keeps a page open in each column, so columns must not be too many."""
 _LARGE_HEAP = 8 << 30
-"""From here a column has half as many pages: it has few enough threads to open few in vain."""
+"""From this size a column has half as many pages. There are then so many columns that each has few
+threads, and so few pages are opened needlessly."""
 _MAX_COLUMN_SHIFT = 7
 
 
@@ -63,7 +64,7 @@ def plan(address: int, size: int, page_size: int, concurrent: bool) -> Layout:
 
 
 def default_page_size(size: int) -> int:
-    """Four times the square root of the size, so that pages grow in size and number alike."""
+    """About four times the square root of the size, so that pages grow in size and number alike."""
     return 1 << min((size.bit_length() - 1) // 2 + 2, _LARGEST_DEFAULT_PAGE_SHIFT)
 
 
@@ -124,7 +125,7 @@ def _mark_all_free(h: Layout, memory: Access) -> None:
 
 
 def _connect_top_words(h: Layout, memory: Access) -> None:
-    """Set every summary in the root, or a whole first burst of frees would queue to do it."""
+    """Set every summary in the root now, so that the first burst of frees need not queue to."""
     words = memory.read(h.hints, 8 * REGION_PAGES).view(np.int64) | hints.KNOWN
     words[0] |= hints.BITS & ~1
     memory.write(h.hints, words)

@@ -1,10 +1,10 @@
 """Blocks larger than half a page: runs of whole pages, placed from the top of the heap.
 
-A run owns each of its pages through the state word. Its length stands beside the
-head's state, and is nonzero exactly while the run is live.
+A run owns each of its pages through the page's state word. Its first page is its *head*. Its
+length is stored beside the head's state, and is nonzero exactly while the run is live.
 
-Runs of n pages first try *tiles*, a fixed grid of n pages counted from the top.
-Equal requests then contend only for a tile's head, and never block each other halfway.
+A request for n pages first tries *tiles*: the heap cut into groups of n pages, counted from the
+top. Requests of one length then contend only for a tile's head, and never block each other halfway.
 """
 
 from .._compiler.registry import device
@@ -52,8 +52,9 @@ from .states import CLASS_SHIFT, RUN_HEAD, RUN_TAIL, class_in, count_in
 _HEAD_STATE = RUN_HEAD << CLASS_SHIFT | 1
 _TAIL_STATE = RUN_TAIL << CLASS_SHIFT | 1
 
-# The sweeps down the heap that a request makes. The first starts at its ticket. Up to
-# _EVERY_TILE, a lost race is followed by a hashed jump, so that a crowd disperses.
+# A request sweeps down the heap several times, and the first sweep starts at its ticket. In the
+# sweeps before _EVERY_TILE, a thread that loses a race jumps a hashed distance, so that a crowd
+# spreads out. Sweep _EVERY_TILE skips no tile, and _FIRST_FIT also tries the spans between tiles.
 _EVERY_TILE, _FIRST_FIT = 4, 5
 
 
@@ -62,7 +63,7 @@ def allocate(h: Layout, length: I32) -> I32:
     """The head of a new run of `length` pages, or NO_PAGE."""
     if not _any_page_is_free(h):
         return NO_PAGE
-    cursor = cursor_address(h, 0, RUN_TAIL)  # it counts pages from the top
+    cursor = cursor_address(h, 0, RUN_TAIL)  # the runs' cursor counts pages from the top
     ticket = smaller(fetch_add32_relaxed(cursor, length), h.page_count)
     end, sweep, misses = narrow(h.page_count - ticket), narrow(0), narrow(0)
     while sweep <= _FIRST_FIT:
@@ -89,7 +90,7 @@ def allocate(h: Layout, length: I32) -> I32:
 
 @device
 def length_of(h: Layout, page: I32) -> I32:
-    """The pages of the live run that starts at `page`, else 0."""
+    """The number of pages in the live run that starts at `page`, or 0 if none does."""
     return load_acquire(state_address(h, page) + RUN_LENGTH_OFFSET)
 
 
@@ -128,9 +129,10 @@ def _any_page_is_free(h: Layout) -> bool:
 
 @device
 def _claim(h: Layout, head: I32, length: I32) -> I32:
-    """Take the pages in rising order. Returns the end, or the page that stopped it.
+    """Take a run's pages, lowest first. Returns the run's end, or the first page that was in use.
 
-    In this order the highest of any overlapping claims always gets through.
+    On failure it gives back the pages that it took. Because of the order, the highest of several
+    overlapping claims always succeeds.
     """
     page, expected = head, 0
     while page < head + length:
@@ -156,12 +158,13 @@ def _claim(h: Layout, head: I32, length: I32) -> I32:
 
 @device
 def _give_back(h: Layout, first: I32, end: I32, first_state: int) -> None:
-    """Leave pages `first` to `end`, the first one last, and mark them free."""
+    """Empty the pages from `first` up to `end`, highest first, and set their FREE hints."""
     # One fence releases the block's bytes to whoever takes any of these pages.
     fence_acq_rel()
     page = narrow(end - 1)
     while page >= first:
-        # An add, never a store: a late reservation may be passing through.
+        # A late `pages.enter` may have added to this state, and be about to undo that. A store
+        # would lose its add, so subtract instead.
         fetch_add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)
         page = narrow(page - 1)
     fence_acq_rel()  # a search that saw one of them in use has cleared its hint by now
@@ -181,8 +184,10 @@ def _free_hints(h: Layout, first: I32, end: I32) -> tuple[I32, I32]:
 
 @device
 def _find_free_span(h: Layout, end: I32, length: I32, step: I32) -> I32:
-    """The highest head, ending by `end` and a whole number of steps from the top, whose
-    `length` pages are all hinted free; or NO_PAGE."""
+    """Find `length` pages in a row that are all hinted free. Returns the first, or NO_PAGE.
+
+    It finds the highest span that ends by `end`, at a multiple of `step` pages from the top.
+    """
     page = end  # every page from here to `end` is hinted free
     while True:
         end = narrow(h.page_count - divide(h.page_count - end + step - 1, step) * step)
@@ -204,12 +209,12 @@ def _find_free_span(h: Layout, end: I32, length: I32, step: I32) -> I32:
 
 @device
 def _first_obstacle(h: Layout, head: I32, length: I32) -> I32:
-    """The first page of a span off the grid that is not for the taking, or the span's end."""
+    """For a span that need not be a tile, return its first page in use, or else its end."""
     tile = narrow(h.page_count - divide(h.page_count - head + length - 1, length) * length)
     if tile >= 0:
         state = load_acquire(state_address(h, tile))
         if class_in(state) == RUN_HEAD and length_of(h, tile) == 0:
-            return head  # the tile's owner is on its way here
+            return head  # another thread is claiming the tile that overlaps this span
     page = head
     while page < head + length and count_in(load_relaxed(state_address(h, page))) == 0:
         page = narrow(page + 1)

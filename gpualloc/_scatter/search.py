@@ -31,22 +31,24 @@ from .layout import (
 from .size_classes import slots_per_page
 from .states import count_in, has_seen_frees, position_in
 
-# Where to look, in order. An opener sets ROOM before it clears FREE, so a page that
-# moves between the lists during a search is still found by the last look at ROOM.
-# Scopes above _ROOM_AGAIN count the larger classes that have been passed, never to return.
+# The *scopes* that a search looks in, in order. A thread that opens a page sets ROOM before it
+# clears FREE, so a page that moves between the lists during a search is still found by the last
+# look at ROOM. Scope _ROOM_AGAIN + n starts at the ROOM list of the class n sizes larger, so that
+# a search never goes back to a class that it has passed.
 _COLUMN_ROOM, _COLUMN_FREE, _HEAP_ROOM, _HEAP_FREE, _ROOM_AGAIN = range(5)
 _NOWHERE = 1000
 _SECOND_TRIES = 7
-"""Scopes below _COLUMN_ROOM are further tries at it, each used up by a race lost among frees.
-When holes are fought over that hard, another page is the cure."""
+"""How many more times a search tries _COLUMN_ROOM after losing a race for a page with holes. The
+tries are counted as scopes below _COLUMN_ROOM. After that many, opening a free page is quicker."""
 _SLOTS_PER_SCAVENGER_SHIFT = 6
 
 
 @device
 def page_with_holes(h: Layout, column: I32, size_class: I32, capacity: I32, ticket: I32) -> I32:
-    """A page from one hashed word of the column's ROOM list, or NO_PAGE.
+    """Pick a page from the column's ROOM list, looking in one hashed word. It may be NO_PAGE.
 
-    Neighbouring tickets get the same page: few enough that it is likely to have holes for all.
+    A few neighbouring tickets get the same page, so that they share one reservation. They are few
+    enough that the page is likely to have holes for them all.
     """
     key = shift_right(ticket, highest_bit(shift_right(capacity, _SLOTS_PER_SCAVENGER_SHIFT) | 1))
     depth = wide_product(scramble(key), shift_right(h.page_count, h.column_shift)) >> 16
@@ -69,9 +71,13 @@ def together(
     borrow: bool,
     reservation: tuple[I32, I32, I32],
 ) -> tuple[I32, I32, I32]:
-    """Replace each waiting lane's reservation: its page, or NO_PAGE; the class; the position.
+    """Search for the lanes that are `waiting` for a slot. The whole warp must make this call.
 
-    Parties are halved each round, so that scattered holes are searched for in parallel.
+    Returns the lane's reservation: its page, or NO_PAGE if the heap is full, its size class and
+    its position. A lane that was not waiting gets back the `reservation` that it gave.
+
+    The first lane of each party searches for the rest. The lanes left over split into two parties
+    in each round, so that scattered holes are searched for in parallel.
     """
     page, size_class, position = reservation
     pending = ballot(warp, waiting)
@@ -82,8 +88,8 @@ def together(
             granted, page, size_class, position = reserve(
                 h, column, size_class, ticket, count_bits(party), scavenging, borrow
             )
-            column = ticket = narrow(0)  # a leader never searches twice: this frees two registers
-        sync_lanes(warp)  # passes the leader's acquire on to its party
+            column = ticket = narrow(0)  # no lane searches twice, so this frees two registers
+        sync_lanes(warp)  # the first lane's acquire now holds for its whole party
         seat, leader = count_bits(party & lanes_below()), lowest_bit(party if waiting else warp)
         granted = shuffle(warp, granted, leader)
         offer = (
@@ -108,10 +114,10 @@ def reserve(
     scavenging: bool,
     borrow: bool,
 ) -> tuple[I32, I32, I32, I32]:
-    """Reserve up to `wanted` slots in one page: (granted, page, its class, position).
+    """Reserve up to `wanted` slots in one page. Returns (how many, page, its class, position).
 
-    None are granted only when the heap has none. With `borrow`, the slots of a
-    larger class are the last resort.
+    It reserves none only when the heap has none. With `borrow`, the slots of a larger class are
+    the last resort.
     """
     scope = narrow(_COLUMN_ROOM - _SECOND_TRIES)
     while scope != _NOWHERE:
@@ -145,7 +151,7 @@ def reserve(
 @device
 def _scope_after_a_miss(scope: I32, classes_passed: I32, state: int) -> I32:
     if (scope == _COLUMN_FREE) | (scope == _HEAP_FREE):
-        return scope - 1  # the page may have gone to this very class
+        return scope - 1  # the winner may have opened the page for this class, so try ROOM again
     if scope >= _ROOM_AGAIN:
         return _ROOM_AGAIN + classes_passed
     return scope + ((scope <= _COLUMN_ROOM) & has_seen_frees(state))
@@ -155,18 +161,18 @@ def _scope_after_a_miss(scope: I32, classes_passed: I32, state: int) -> I32:
 def _candidate(
     h: Layout, scope: I32, column: I32, size_class: I32, ticket: I32, borrow: bool
 ) -> I32:
-    """A set hint bit in the scope, low in the heap unless that is contended; or 0."""
+    """Return the index of a set hint bit in the scope, or 0. Hashing spreads callers over them."""
     wants_free = (scope == _COLUMN_FREE) | (scope == _HEAP_FREE)
     start = list_start(h, FREE if wants_free else size_class)
     stop = narrow(start + h.list_bits)
-    # Tickets for one page must agree on its replacement, or each would open its own.
+    # All the tickets for one page must pick the same free page, or each would open its own.
     key = divide(ticket, slots_per_page(h, size_class)) if wants_free else ticket + entropy()
     turn = narrow(scramble(size_class) + key)
     skip = scramble(turn)
     if scope <= _COLUMN_FREE:
         start = narrow(start + shift_left(column, h.depth_shift))
         stop = narrow(start + h.depth_mask + 1)
-        # However contended, free pages come from within an eighth of the column.
+        # Skip at most an eighth of the column for a free page, so that slot pages stay low.
         skip = narrow(skip & shift_right(h.depth_mask, REGION_SHIFT + (3 if wants_free else 0)))
     elif scope >= _ROOM_AGAIN:
         start, skip = narrow(start + shift_left(scope - _ROOM_AGAIN, h.list_shift)), narrow(0)
@@ -178,7 +184,8 @@ def _candidate(
         return 0
     chosen = next_bit(bits, turn if wants_free else shift_right(scramble(turn), 11))
     if wants_free:
-        # The page that this key chose a moment ago has since moved to ROOM.
+        # An earlier ticket with this key may have opened its page already, which moved the page
+        # from FREE to ROOM. Choose among both lists, so as to arrive at that same page.
         room_word = narrow(word + shift_left(size_class, h.list_shift - REGION_SHIFT))
         either = next_bit(bits | (load_acquire(word_address(h, room_word)) & BITS), turn)
         if either != chosen:

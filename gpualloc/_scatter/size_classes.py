@@ -1,8 +1,10 @@
-"""Slot sizes: steps of 16 bytes up to 512, then sixteen to a doubling, up to half a page.
+"""The sizes that small requests are rounded up to.
 
+They step by 16 bytes up to 512, and then take sixteen steps to each doubling, up to half a page.
 Classes are numbered from 1. Above 256 bytes a request wastes under 6% of its slot.
-A class's size is a multiple of every power of two that divides a request in it,
-which is what makes aligned blocks true slot starts.
+
+If a power of two divides a request, it also divides the size of the request's class. So rounding
+a request up to its alignment is enough to make every slot of its class aligned.
 """
 
 import functools
@@ -23,7 +25,7 @@ _STEPS = 1 << _STEPS_SHIFT
 
 @device
 def class_of(nbytes: I32) -> I32:
-    """The smallest class that holds `nbytes`, which is at least 1."""
+    """The smallest class that holds `nbytes`. `nbytes` must be at least 1."""
     last_granule = divide(nbytes - 1, GRANULE)
     doublings = highest_bit(last_granule | _STEPS) - _STEPS_SHIFT
     return doublings * _STEPS + shift_right(last_granule, doublings) + 1
@@ -44,7 +46,7 @@ def slots_per_page(h: Layout, size_class: I32) -> I32:
 
 @functools.cache
 def slot_sizes(last_class: int) -> NDArray[np.int64]:
-    """For the host: `slot_bytes` of every value that a state's class can have, or 0 for no slot."""
+    """A table for the host: each class's slot size, and 0 for values that are no size class."""
     sizes = np.zeros(CLASS_MASK + 1, np.int64)
     sizes[1 : last_class + 1] = [slot_bytes(c + 1) for c in range(last_class)]
     return sizes

@@ -33,7 +33,7 @@ from .size_classes import slot_bytes
 
 _WORD_SHIFT = 5
 _SECTOR_SHIFT = 3
-_SECTOR_WORDS = 1 << _SECTOR_SHIFT  # and all that the smallest page has
+_SECTOR_WORDS = 1 << _SECTOR_SHIFT  # the smallest page has just this many words of bits
 _IN_SECTOR = _SECTOR_WORDS - 1
 
 
@@ -61,7 +61,7 @@ def claim(h: Layout, page: I32, size_class: I32, position: I32) -> I32:
     word, bit = locate(h, offset)
     if _take(h, page, word, bit):
         return offset
-    # Among scattered holes, consecutive positions do better to look in different words.
+    # The guess was taken. Neighbouring lanes search from different words, so as not to collide.
     word, bit = position, scramble(position)
     while True:
         word, clear = _find_clear(h, page, size_class, word)
@@ -97,9 +97,10 @@ def _find_clear(h: Layout, page: I32, size_class: I32, start: I32) -> tuple[I32,
 
 @device
 def release(h: Layout, page: I32, offset: I32) -> bool:
-    """Clear the bit of the block at `offset`. Of several callers, one finds it set.
+    """Clear the bit of the block at `offset`, and return whether it was set.
 
-    The caller has fenced, so that the slot's next owner sees its writes as finished.
+    If several threads free one block, only one of them finds it set. The caller must have fenced,
+    so that the slot's next owner sees the caller's writes as finished.
     """
     word, bit = locate(h, offset)
     taken = fetch_and32_relaxed(bits_address(h, page, word), ~shift_left(1, bit))

@@ -8,8 +8,8 @@ capacity  the slots of that class in a page; 0 in a run
 LISTED    the page went straight into its class's ROOM list when it was opened
 position  slots issued since the page was opened: a guess at the next clear slot bit
 
-A page is empty, and free to anyone, when its count is 0. The count leaves room for
-every resident thread of a GPU to overshoot one page at once.
+A page is empty, and free to anyone, when its count is 0. Threads add to the count first and undo
+any excess afterwards, so the field is wide enough for all of a GPU's threads to add at once.
 """
 
 from .._compiler.registry import device
@@ -44,6 +44,7 @@ def position_in(state: int) -> I32:
 
 @device
 def has_seen_frees(state: int) -> bool:
+    """Whether a slot was freed since the page was opened: a free lowers only the count."""
     return position_in(state) != count_in(state) & POSITION_MASK
 
 

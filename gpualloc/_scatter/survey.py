@@ -25,7 +25,7 @@ _BYTES_AT_ONCE = 32 << 20
 
 
 class Pages:
-    """A copy of the states of pages `first` to `end`, as one array a field."""
+    """A copy on the host of the states of pages `first` to `end`, with an array for each field."""
 
     def __init__(self, h: Layout, memory: Access, first: int = 0, end: int | None = None) -> None:
         count = (h.page_count if end is None else end) - first
@@ -39,7 +39,7 @@ class Pages:
         self.stated_capacity: Ints = (state >> states.CAPACITY_SHIFT) & states.CAPACITY_MASK
 
     def forget(self, addresses: Ints) -> None:
-        """Change the copy as freeing these blocks would, before anything is derived from it."""
+        """Count these blocks as free in the copy. Call it before any cached property is read."""
         pages = (addresses - self.h.origin) >> self.h.page_shift
         self.count -= np.bincount(pages, minlength=self.count.size)
         for head in pages[self.run_length[pages] > 0]:
@@ -51,7 +51,7 @@ class Pages:
 
     @cached_property
     def slot_size(self) -> Ints:
-        """Of each slot page in use, else 0."""
+        """Each page's slot size, or 0 for a page that is free or part of a run."""
         return np.where(self.is_free, 0, slot_sizes(self.h.last_class)[self.size_class])
 
     @cached_property
@@ -110,7 +110,7 @@ class Pages:
 
 
 def slot_bits(h: Layout, memory: Access) -> Iterator[tuple[slice, NDArray[np.uint32]]]:
-    """The slot bits of all pages, a stretch of pages at a time, with a row for each."""
+    """Read all the slot bits in batches. Yields a slice of pages, and a row of words for each."""
     step = max(_BYTES_AT_ONCE >> h.bits_shift, 1)
     for first in range(0, h.page_count, step):
         count = min(step, h.page_count - first)

@@ -21,7 +21,7 @@ from .words import SPACE, join_and_free_words, store_words
 
 @dataclass
 class _Reference:
-    """What plain Python makes of the text."""
+    """The text as plain Python splits it, to check the kernels' result against."""
 
     joined: bytearray
     words: int = 0
@@ -63,7 +63,8 @@ def run(path: Path | None) -> None:
     offsets = cut_long_lines(text, lines)
     reference = _split_in_python(data, offsets)
     threads = offsets.size - 1
-    # A word takes at most twice its length, or 16 bytes, and a row of its table.
+    # Size the heap for the worst case: a word's block takes twice its length or 16 bytes, and
+    # each word also has a row in its line's table.
     size = 2 * len(data) + 36 * (reference.words + min(threads, reference.words)) + (32 << 20)
 
     with Heap(size, backend=backend) as h, warnings.catch_warnings():

@@ -18,7 +18,7 @@ HOST_BYTES_PER_BYTE = 24
 
 IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 
-# The UTF-32 marks begin with the UTF-16 ones, so they come first.
+# UTF-32's byte order mark can begin with UTF-16's, so it is tested first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -65,7 +65,7 @@ def read_file(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes, path: Path) -> bytes:
-    """One-byte encodings pass unchanged, since words are split at ASCII spaces."""
+    """Convert UTF-16 and UTF-32. Other text can be split at ASCII spaces as it is."""
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     head = data[:4096]
     if encoding is None and head.count(0) > len(head) // 8:  # UTF-16 with no mark

@@ -1,7 +1,7 @@
 """The demo's two kernels, one thread a line.
 
-A line's words hang from a table block: row 0 holds their number, and each later
-row a word's address and length.
+Each line has a block that holds a table of its words. Row 0 has the number of words, and each
+later row has one word's address and length.
 """
 
 from typing import Any

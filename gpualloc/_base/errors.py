@@ -13,16 +13,17 @@ class GpuAllocError(Exception):
 class NoDeviceError(GpuAllocError):
     """There is no GPU that gpualloc can use. `reason` says why, and the message adds other ways."""
 
-    def __init__(self, *args: object) -> None:
-        super().__init__(*args)
-        self.reason = super().__str__()
+    reason = ""
 
-    def __str__(self) -> str:
-        return (
-            f"{self.reason}. Without a GPU, use heap.init(size, backend='cpu') and "
-            "Pool(memory='host') with @numba.njit functions, or set NUMBA_ENABLE_CUDASIM=1 to run "
-            "@cuda.jit kernels in Numba's simulator."
-        )
+
+def no_device(reason: str) -> NoDeviceError:
+    error = NoDeviceError(
+        f"{reason}. Without a GPU, use heap.init(size, backend='cpu') and "
+        "Pool(memory='host') with @numba.njit functions, or set NUMBA_ENABLE_CUDASIM=1 to run "
+        "@cuda.jit kernels in Numba's simulator."
+    )
+    error.reason = reason
+    return error
 
 
 class HeapExhaustedError(MemoryError, GpuAllocError):  # in this order, or Dask cannot unpickle it

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from numba import cuda
 from packaging.version import Version
 
-from .._base.errors import GpuAllocError, NoDeviceError
+from .._base.errors import GpuAllocError, no_device
 from .._compiler.runtime import has_nvvm
 
 OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
@@ -28,11 +28,11 @@ def count_devices() -> int:
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
-        raise NoDeviceError("No NVIDIA driver was found") from None
+        raise no_device("No NVIDIA driver was found") from None
     if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
-        raise NoDeviceError("The NVIDIA driver sees no GPU (is CUDA_VISIBLE_DEVICES hiding it?)")
+        raise no_device("The NVIDIA driver sees no GPU (is CUDA_VISIBLE_DEVICES hiding it?)")
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise NoDeviceError(f"The NVIDIA driver did not start ({status.name})")
+        raise no_device(f"The NVIDIA driver did not start ({status.name})")
     return int(checked(driver.cuDeviceGetCount()))
 
 
@@ -49,7 +49,7 @@ def require_compatible_numpy() -> None:
 def require_compiler() -> None:
     if not has_nvvm():
         major = checked(driver.cuDriverGetVersion()) // 1000
-        raise NoDeviceError(
+        raise no_device(
             "There is a GPU, but not the NVVM library that compiles for it. "
             f"Run: pip install 'numba-cuda[cu{min(major, 13)}]'"
         )

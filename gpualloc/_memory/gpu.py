@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
-from .._base.errors import HeapClosedError, HeapExhaustedError, NoDeviceError
+from .._base.errors import HeapClosedError, HeapExhaustedError, no_device
 from .._base.sizes import format_size
 from .._compiler.runtime import free_numbas_garbage
 from .driver import (
@@ -40,7 +40,7 @@ class Card:
         capability = tuple(cuda.gpus[self.device].compute_capability)
         if capability < OLDEST_CAPABILITY:
             found = ".".join(map(str, capability))
-            raise NoDeviceError(
+            raise no_device(
                 f"GPU {self.device} has compute capability {found}, and 7.5 is needed"
             )
 

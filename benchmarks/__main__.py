@@ -17,6 +17,7 @@ from .progress import bar
 from .workloads import STANDARD, Settings, measure
 
 _TABLES = {
+    "compile": ["first_result"],
     "containers": ["containers", "numpy_kernels"],
     "programs": ["programs"],
     "pool": ["pool"],

@@ -3,11 +3,9 @@
 import platform
 import statistics
 import subprocess
-import sys
 import time
 import timeit
 from importlib import metadata
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -17,20 +15,8 @@ import gpualloc
 from gpualloc._compiler.launch import to_backend
 
 from . import kernels, requests
-from .allocators import GPUALLOC, STRATEGIES, allocator
+from .allocators import STRATEGIES, allocator
 from .workloads import HEAP_BYTES
-
-_TIME_FIRST_LAUNCH = """
-import time, numpy as np, gpualloc
-from numba import cuda
-from kernels.sum_squares import sum_squares
-h, counts = gpualloc.heap.init("1GiB"), cuda.to_device(np.arange(65536) % 100)
-out = cuda.device_array_like(counts)
-began = time.perf_counter()
-sum_squares[256, 256](h, counts, out)
-cuda.synchronize()
-print(time.perf_counter() - began)
-"""
 
 
 def machine(backend):
@@ -54,9 +40,6 @@ def fixed_costs(settings):
     if settings.backend == "cuda":
         for name, strategy in STRATEGIES.items():
             costs[name] |= _kernel_costs(strategy)
-        command = [sys.executable, "-c", _TIME_FIRST_LAUNCH]
-        seconds = subprocess.check_output(command, cwd=Path(__file__).parents[1])
-        costs[GPUALLOC]["first program's first launch, s"] = float(seconds)
     return costs
 
 

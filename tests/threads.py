@@ -142,18 +142,13 @@ def on_the_default_backend():
     return getattr(pytest.mark, default_backend())
 
 
-def quick_compiles():
-    """Variables for a new process, which on the CPU spends most of its time in LLVM."""
-    return {"NUMBA_OPT": "0"} if why_no_gpu() else {}
-
-
 def python(*arguments, cwd=ROOT, under=(), **variables):
     """Run a new interpreter on this checkout."""
     path = ":".join(filter(None, [str(ROOT), environ.get("PYTHONPATH")]))
     return subprocess.run(
         [*under, sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env=environ | quick_compiles() | {"PYTHONPATH": path} | variables,
+        env=environ | {"PYTHONPATH": path} | variables,
         capture_output=True,
         text=True,
         timeout=580,

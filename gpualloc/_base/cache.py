@@ -15,7 +15,7 @@ import uuid
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import platformdirs
 
@@ -64,7 +64,7 @@ def cached(key: tuple[object, ...], make: Callable[[], T]) -> T:
             return cast(T, value)
     _announce()
     value = make()
-    _write(path, gzip.compress(marshal.dumps((name, value)), compresslevel=1))
+    _write(path, gzip.compress(marshal.dumps((name, cast(Any, value))), compresslevel=1))
     return value
 
 

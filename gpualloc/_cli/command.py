@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .. import __version__, cpp
 from .._base.errors import GpuAllocError
-from .._linked.kinds import STRATEGIES
-from . import info
+from .._linked.kinds import KINDS, STRATEGIES
+from . import info, warm
 from .demo.run import run
 from .demo.text import InputError
 
@@ -35,12 +35,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     export.add_argument("folder", metavar="FOLDER", type=Path)
     export.add_argument("--strategy", choices=STRATEGIES, default="scatter")
     export.add_argument("--debug", action="store_true", help="for heaps made with debug=True")
+    summary = "compile the allocator into the cache now, so that no later program waits for it"
+    ahead = commands.add_parser("warm", help=summary, description=summary)
+    ahead.add_argument("--backend", choices=("cuda", "cpu"), help="default: both")
+    ahead.add_argument(
+        "--capability",
+        nargs="+",
+        action="extend",
+        type=warm.capability,
+        metavar="X.Y",
+        help="compile for such GPUs, which need not be here (default: those that are)",
+    )
+    ahead.add_argument("--heap", nargs="+", choices=KINDS, help="default: every kind of heap")
     given = parser.parse_args(arguments)
     try:
         if given.command == "demo":
             run(given.text_file)
         elif given.command == "export":
             print(*cpp.export(given.folder, strategy=given.strategy, debug=given.debug), sep="\n")
+        elif given.command == "warm":
+            warm.run(given.backend, given.capability or [], given.heap)
         else:
             found = info.collect(__version__)
             print(json.dumps(found, indent=1) if given.json else info.as_text(found))

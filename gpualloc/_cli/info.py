@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from .._base import cache
 from .._base.errors import GpuAllocError, NoDeviceError
 from .._base.sizes import format_size
 from .._memory import choose_backend
@@ -58,7 +59,8 @@ def collect(own_version: str) -> dict[str, Any]:
         f"GPU {card['device']} is too old: 7.5 is needed" for card in cards if card not in usable
     ]
     backends = ["cuda"] * bool(usable and can_compile and not is_simulating) + ["cpu", "simulator"]
-    return {"cards": cards, "backends": backends, "versions": versions, "problems": problems}
+    found = {"cards": cards, "backends": backends, "versions": versions, "problems": problems}
+    return found | {"cache": {"folder": str(cache.folder()), "bytes": cache.size()}}
 
 
 def clashes(versions: dict[str, str]) -> list[str]:
@@ -96,4 +98,6 @@ def as_text(found: dict[str, Any]) -> str:
     lines.append(
         f"Back ends that work: {', '.join(found['backends'])} (with NUMBA_ENABLE_CUDASIM=1)"
     )
+    kept = found["cache"]
+    lines.append(f"Cache of compiled code: {kept['folder']} ({format_size(kept['bytes'])})")
     return "\n".join(lines + [f"Problem: {problem}" for problem in found["problems"]])

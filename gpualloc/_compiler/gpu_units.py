@@ -77,20 +77,24 @@ def _source(symbol: str) -> tuple[list[str], dict[str, int]]:
 
 
 def texts_of(library: Any) -> list[str]:
-    """Its modules, without the repeats that Numba makes of a function that has many callers."""
-    found, waiting = {library: None}, [library]
-    while waiting:
-        new = [
-            each for each in getattr(waiting.pop(), "_linking_libraries", ()) if each not in found
-        ]
-        found |= dict.fromkeys(new)
-        waiting += new
-    modules = (each._module for each in found if isinstance(each, codegen.CUDACodeLibrary))
-    return [str(module) for module in modules]
+    """Its modules, without the repeats that Numba makes of a function that has many callers.
+
+    Each comes after all its callers, since NVVM drops a function that nothing has called yet.
+    """
+    finished: dict[Any, None] = {}
+
+    def visit(each: Any) -> None:
+        if isinstance(each, codegen.CUDACodeLibrary) and each not in finished:
+            for callee in each._linking_libraries:
+                visit(callee)
+            finished[each] = None
+
+    visit(library)
+    return [str(each._module) for each in reversed(finished)]
 
 
 def _needed(texts: Iterable[str]) -> dict[str, bool]:
-    """The units that these modules need, and whether to inline each."""
+    """The units that these modules need, each after a caller, and whether to inline them."""
     sites: Counter[str] = Counter()
 
     def count(calls: dict[str, int], times: int) -> None:
@@ -100,7 +104,7 @@ def _needed(texts: Iterable[str]) -> dict[str, bool]:
 
     count(Counter(symbol for text in texts for symbol in _CALL.findall(text)), 1)
     limits = units.MAX_COPIES
-    return {name: n <= limits.get(units.FUNCTIONS[name], n) for name, n in sorted(sites.items())}
+    return {name: n <= limits.get(units.FUNCTIONS[name], n) for name, n in sites.items()}
 
 
 def _modules(symbol: str, inline: bool, linkage: str) -> list[str]:
@@ -172,7 +176,7 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
     def add_linking_file(self, code: Any) -> None:
         if isinstance(code, ExtraModule):
             self._extra.append(code)
-            self._llvm_strs, self._ptx_cache = None, {}  # type: ignore[assignment,var-annotated]
+            self._llvm_strs, self._ptx_cache = None, {}  # type: ignore[assignment]
         else:
             super().add_linking_file(code)
 

@@ -10,8 +10,8 @@ from cuda.core import Device
 from packaging.version import Version
 
 from .._base.errors import GpuAllocError
-from .driver import checked, free_and_total_bytes, mapping_granule
-from .limits import share_of_free
+from .driver import checked, count_devices, free_and_total_bytes, mapping_granule
+from .limits import OLDEST_CAPABILITY, share_of_free
 
 
 def cuda_versions(has_driver: bool) -> dict[str, str]:
@@ -71,3 +71,9 @@ def _smallest_allocation() -> int:
             addresses.append(int(checked(driver.cuMemAlloc(1))))
             stack.callback(driver.cuMemFree, addresses[-1])
         return min(high - low for low in addresses for high in addresses if high > low)
+
+
+def capabilities() -> list[tuple[int, int]]:
+    """The compute capability of each GPU that is new enough."""
+    found = (Device(k).compute_capability for k in range(count_devices()))
+    return [(major, minor) for major, minor in found if (major, minor) >= OLDEST_CAPABILITY]

@@ -40,9 +40,7 @@ class Card:
         capability = tuple(cuda.gpus[self.device].compute_capability)
         if capability < OLDEST_CAPABILITY:
             found = ".".join(map(str, capability))
-            raise no_device(
-                f"GPU {self.device} has compute capability {found}, and 7.5 is needed"
-            )
+            raise no_device(f"GPU {self.device} has compute capability {found}, and 7.5 is needed")
 
     def share_of_free(self, share: Fraction) -> int:
         with cuda.gpus[self.device]:

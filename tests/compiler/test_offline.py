@@ -15,12 +15,9 @@ from threads import NODE
 
 import gpualloc as ga
 from benchmarks import kernels, requests
-from gpualloc._compiler import registry, shortcuts
+from gpualloc._compiler import shortcuts, tasks, units
 from gpualloc._compiler.container_types import ragged_type
 from gpualloc._compiler.handle_type import KernelArgument
-from gpualloc._compiler.launch import for_each
-from gpualloc._containers import chunks, packing
-from gpualloc._memory import gpu_scan
 
 pytestmark = pytest.mark.xdist_group("offline")
 CAPABILITIES = [(7, 5), (9, 0)]
@@ -113,20 +110,48 @@ def test_containers_compile_for_the_oldest_gpu_without_spills():
     assert offline.compile_kernel(_use_containers, signature, (7, 5)).spilled_bytes == 0
 
 
-def test_the_exports_kernels_compile():
-    word, words = types.int64, functools.partial(types.UniTuple, types.int64)
-    sum_spans, scan_spans = gpu_scan.kernels(chunks.length_at_rest)
-    for kernel, arguments in (
-        (sum_spans, (word, word, words(4))),
-        (scan_spans, (word, word, word, words(4))),
-        (for_each(packing._copier(4, 8), "cuda").kernel, (word, words(8))),
-    ):
-        assert offline.compile_kernel(kernel.py_func, types.void(*arguments)).spilled_bytes == 0
+def test_the_packages_own_kernels_compile_for_the_oldest_gpu():
+    for task in tasks.TASKS:
+        if not task.__qualname__.startswith(("circular_", "scatter_debug_")):
+            cubin, name = tasks.for_gpu(task, (7, 5))
+            assert cubin.startswith(b"\x7fELF") and name.encode() in cubin
 
 
-def test_kernels_compile_for_a_profiler_and_for_a_debugger():
-    assert b".debug_line" in _compile(_allocate_and_free, (9, 0), lineinfo=True).cubin
-    assert b".debug_info" in offline.compile_for_a_debugger(_allocate_and_free, _signature())
+@pytest.mark.parametrize("lto", [True, False])
+def test_kernels_compile_for_a_profiler(lto):
+    assert b".debug_line" in _compile(_allocate_and_free, (9, 0), lineinfo=True, lto=lto).cubin
+
+
+def test_kernels_compile_for_a_debugger():
+    assert b".debug_info" in _compile_with_debug_information(_allocate_and_free).cubin
+
+
+def _compile_with_debug_information(function):
+    return offline.compile_kernel(function, _signature(), debug=True, opt=False)
+
+
+def _divide(h, values):
+    values[0] = np.float32(values[1]) / np.float32(ga.heap_block_size(h, values[2]))
+
+
+def test_linking_leaves_a_kernels_fast_maths_as_it_was():
+    fast, exact = (
+        offline.linked_ptx(cuda.jit(_divide, fastmath=option), _signature())
+        for option in (True, False)
+    )
+    assert "div.approx.ftz.f32" in fast and "div.rn.f32" in exact and ".ftz" not in exact
+
+
+def _allocate_often(h, values):
+    values[0], values[1] = ga.heap_malloc(h, values[0]), ga.heap_malloc(h, values[1])
+    values[2], values[3] = ga.heap_malloc(h, values[2]), ga.heap_malloc(h, values[3])
+    values[4], values[5] = ga.heap_malloc(h, values[4]), ga.heap_malloc(h, values[5])
+
+
+@pytest.mark.parametrize("lto", [True, False])
+def test_many_calls_share_one_copy_of_malloc(lto):
+    one, six = (_compile(kernel, (9, 0), lto=lto) for kernel in (_allocate, _allocate_often))
+    assert len(six.cubin) < 1.5 * len(one.cubin) and six.spilled_bytes == 0
 
 
 def test_the_launcher_passes_a_heaps_words():
@@ -139,13 +164,17 @@ def test_the_launcher_passes_a_heaps_words():
     assert passed == list(h._words)
 
 
-def test_the_compilers_shortcuts_change_no_instruction(monkeypatch):
-    quick = offline.nameless_ptx(_allocate_and_free, _signature())
+def test_the_compilers_shortcuts_change_no_instruction(monkeypatch, tmp_path):
+    from gpualloc._compiler import gpu_units
+
+    quick = offline.nameless_ptx(_free, _signature())
     assert "atom." in quick
-    monkeypatch.setattr(registry, "_compiled", {})
-    monkeypatch.setattr(registry, "shortcuts", contextlib.nullcontext)
-    assert offline.nameless_ptx(_allocate_and_free, _signature()) == quick
-    assert registry._compiled
+    monkeypatch.setenv("GPUALLOC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(gpu_units, "_source", functools.cache(gpu_units._source.__wrapped__))
+    monkeypatch.setattr(units, "_compiled", {})
+    monkeypatch.setattr(units, "shortcuts", contextlib.nullcontext)
+    assert offline.nameless_ptx(_free, _signature()) == quick
+    assert units._compiled
 
 
 def test_the_compilers_shortcuts_are_undone_after_an_error():

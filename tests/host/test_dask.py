@@ -8,7 +8,7 @@ import distributed
 import numpy as np
 import pytest
 from scipy import sparse
-from threads import default_backend, on_the_default_backend, quick_compiles
+from threads import default_backend, on_the_default_backend
 
 import gpualloc.dask
 from gpualloc import GpuAllocError, HeapClosedError, heap
@@ -35,7 +35,7 @@ def test_a_partitioned_program_matches_one_process_though_a_worker_restarts_midw
     with heap.init("64MiB", backend=BACKEND) as h:
         expected = sparse_product.multiply_matrices(h, a, a)
     tasks = partitioned_product.tasks(a, a, 8)
-    with _cluster(env=quick_compiles()) as client:
+    with _cluster() as client:
         client.register_plugin(HeapPlugin("64MiB", backend=BACKEND))
         doomed, other = gpualloc.dask.occupancy(client)
         early = client.compute(tasks[:2], workers=doomed, allow_other_workers=True)

@@ -33,6 +33,7 @@ def launch(kernel, counts):
     kernel[counts.size // 128, 128](counts, out)
     return out
 
+ga.heap.init("1MiB").malloc(16)
 h, other, counts = ga.heap.init("256MiB"), ga.heap.init("8MiB", debug=True), np.arange(65536) % 70
 kernel, checked = ga.heap_jit(h, lto=lto)(total), ga.heap_jit(other, lto=lto)(total)
 for each, heap, some in ((kernel, h, counts), (kernel, h, counts), (checked, other, counts[:512])):
@@ -51,27 +52,28 @@ pytest.raises(ga.HeapClosedError, launch, kernel, counts)
 """
 
 _TOO_LATE = """
-import gpualloc
+import gpualloc, numba.cuda
 h = gpualloc.heap.init("1MiB")
-h.malloc(16)
+numba.cuda.jit(lambda x: None)[1, 1](0)
 gpualloc.heap_jit(h)
 """
 
 _LINK_OFFLINE = """
 import re, numpy as np, offline, pytest, gpualloc as ga
-from unittest import mock
 from numba import cuda, types
-from gpualloc._compiler import nrt
+from gpualloc._compiler import nrt, tasks
+from gpualloc._linked.kinds import KINDS
 from gpualloc._compiler.handle_type import KernelArgument
 
 def kernel(out):
     out[0] = np.zeros(out[1], np.int64)[out[2]]
 
+operations = KINDS["scatter"].operations
+tasks.for_gpu(operations.host_free, (9, 0))  # the package's own kernels do not make it too late
 nrt.enable()
 h = KernelArgument("cuda", "scatter", ga.heap.init("1MiB", backend="cpu")._handle)
-card = mock.Mock(compute_capability=(9, 0))
-with offline.device((9, 0)), mock.patch("numba.cuda.get_current_device", return_value=card):
-    ours = nrt.jit(kernel, h, ga.heap_malloc, ga.heap_free, {"lto": True})
+with offline.device((9, 0)):
+    ours = nrt.jit(kernel, h, operations.malloc, operations.free, {"lto": True})
 for each, is_built_in in ((cuda.jit(kernel, lto=True), True), (ours, False)):
     linked = offline.linked_ptx(each, (types.int64[::1],))
     has_fence = "fence.sc.gpu" in linked or "fence.gpu.sc" in linked  # as CUDA 12 spells it
@@ -79,6 +81,7 @@ for each, is_built_in in ((cuda.jit(kernel, lto=True), True), (ours, False)):
     assert ("match.any" in linked) != is_built_in
 assert re.search(r"st\\S*\\.v(2\\..64|4\\..32)", offline.nameless_ptx(kernel, (types.int64[::1],)))
 cuda.config.CUDA_ENABLE_NRT = False
+offline.compile_kernel(lambda out: None, (types.int64[::1],))
 pytest.raises(ga.GpuAllocError, nrt.enable).match("already been compiled")
 """
 

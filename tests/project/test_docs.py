@@ -2,13 +2,12 @@
 
 import importlib
 import inspect
-import os
 import re
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from threads import ROOT, on_the_default_backend, python, quick_compiles, why_no_gpu
+from threads import ROOT, on_the_default_backend, python, why_no_gpu
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FEWER_THREADS = {"1_000_000": "200", "[3907, 256]": "[4, 64]"}
@@ -49,7 +48,7 @@ def test_a_notebook_runs(path):
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     client = NotebookClient(notebook, resources={"metadata": {"path": path.parent}})
-    client.execute(env=os.environ | quick_compiles())
+    client.execute()
     outputs = str([cell.get("outputs") for cell in notebook.cells])
     assert [text for text in SHOWN[path.stem] if text not in outputs] == []
 

@@ -160,11 +160,13 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._extra: list[str] = []
+        self._ptx_cache: dict[Capability, str]
+        self._llvm_strs: list[str] | None
         Library.too_late_for_nrt |= not getattr(config, "CUDA_ENABLE_NRT", False)
 
     @property
     def llvm_strs(self) -> list[str]:
-        if self._llvm_strs is None:  # type: ignore[has-type]
+        if self._llvm_strs is None:
             texts = texts_of(self) + self._extra
             if not self._lto:
                 texts = with_units(texts)
@@ -176,7 +178,7 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
     def add_linking_file(self, code: Any) -> None:
         if isinstance(code, ExtraModule):
             self._extra.append(code)
-            self._llvm_strs, self._ptx_cache = None, {}  # type: ignore[assignment]
+            self._llvm_strs, self._ptx_cache = None, {}
         else:
             super().add_linking_file(code)
 

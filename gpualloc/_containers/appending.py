@@ -8,7 +8,7 @@ them, so they give it time. Each waits in proportion to its rank and then does t
 
 from collections.abc import Callable
 
-from .._compiler.registry import device
+from .._compiler.registry import device, large
 from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
 from .._primitives.atomics import (
@@ -121,6 +121,7 @@ def place_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int], in
             try_free(h, chunk)
         return seen == tip
 
+    @large
     @operation
     def try_again(
         h: Handle,

@@ -71,7 +71,7 @@ class RowWorld(World):
         if (counted := load(self.blocks[0] + chunks.DROPPED)) != self.dropped:
             raise Violation(f"{counted} items are counted as dropped, not {self.dropped}")
         for row in range(_ROWS):
-            self._on_row("clear", row)
+            self.operations.rows.clear_each(row, self.h, self.blocks[0], _ROWS)
         super().judge()  # which finds any chunk that was lost
 
 

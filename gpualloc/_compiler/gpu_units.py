@@ -192,7 +192,7 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
     def _reduce_class(self) -> type:
         """With `cache=True`, a kernel that does not use gpualloc must not need it to load."""
         uses_units = any(units.PREFIX in text for text in self.llvm_strs)
-        return Library if uses_units else codegen.CUDACodeLibrary  # type: ignore[no-any-return]
+        return Library if uses_units else codegen.CUDACodeLibrary
 
 
 codegen.JITCUDACodegen._library_class = Library

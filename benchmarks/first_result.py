@@ -43,7 +43,7 @@ print(time.perf_counter() - began)
 _BACKENDS = {
     "cuda": {
         "decorator": "cuda.jit",
-        "each_i": "if (i := cuda.grid(1)) < a.size:",
+        "each_i": "i = cuda.grid(1)\n    if i < a.size:",
         "to_backend": "cuda.to_device",
         "launch": "[16, 256]",
         "to_host": "a.copy_to_host()",

@@ -30,6 +30,7 @@ from .handle_type import (
     require_target,
 )
 from .registry import define
+from .sequences import Sequence, SimulatedList, Viewable, require_sequence
 from .signatures import signature_of
 
 _I64 = ir.IntType(64)
@@ -47,13 +48,18 @@ class ContainerType(WordsType):
         self.name += f"[{element}]"  # a record's title leaves out its offsets
 
 
-class ListType(ContainerType, types.IterableType):  # type: ignore[misc]
+class ListType(ContainerType, Viewable, types.IterableType):  # type: ignore[misc]
     NAME, OWN_WORDS = "heap list", 1
     METHODS: ClassVar[dict[str, Any]] = {}
 
     @property
     def iterator_type(self) -> Any:
         return _ListIterator(self)
+
+    def view(self, context: Any, builder: Any, container: Any) -> Any:
+        select = self.METHODS["view"].key.select
+        sig = signature(_result_type(Form.VIEW, self, select), self)
+        return _lower_method(select, Form.VIEW, context, builder, sig, [container])
 
 
 class RaggedType(ContainerType):
@@ -73,13 +79,6 @@ def ragged_type(heap: WordsType, element: Any) -> RaggedType:
     return (_GpuRaggedType if heap.backend == "cuda" else RaggedType)(heap, element)
 
 
-class SimulatedList:
-    """What stands for a `ListType` in the simulator."""
-
-    _argument: Any
-    _dtype: np.dtype[Any]
-
-
 def own_words(builder: Any, kind: ContainerType, container: Any) -> list[Any]:
     pointers = cgutils.unpack_tuple(builder, container)[-kind.OWN_WORDS :]
     return [builder.ptrtoint(word, _I64) for word in pointers]
@@ -94,6 +93,7 @@ class Form(enum.Enum):
     COPY = "as GET, and a record is copied"
     VIEW = "makes an array of the resulting address and length"
     GIVE = "passes its last argument on as (whether it is a list, its address, an array's length)"
+    EXTEND = "passes its last argument's length, and copies the items to the resulting address"
 
 
 _OPERATORS: dict[str, tuple[Any, ...]] = {
@@ -116,16 +116,15 @@ def method(owner: type[ContainerType], select: Select, form: Form) -> Callable[[
     def register(function: F) -> F:
         name = function.__name__
         parameters = [each for each in function.__annotations__ if each != "return"]
-        integers = len(parameters) - (form in (Form.PUT, Form.GIVE))
+        integers = len(parameters) - (form in _LAST_ARGUMENT)
 
         def typer(context: Any, container: ContainerType, *args: Any) -> Any:
             require_target(context, container)
             labels = [f"{shown(name)}: {parameter}" for parameter in parameters]
             for label, given in zip(labels, args[:integers], strict=False):
                 require_integer_type(given, label)
-            if form in (Form.PUT, Form.GIVE):
-                require = items.require_item if form is Form.PUT else _require_contents
-                require(args[-1], container.element, labels[-1])
+            if form in _LAST_ARGUMENT:
+                _LAST_ARGUMENT[form](args[-1], container.element, labels[-1])
             result = _result_type(form, container, select)
             return signature(result, container, *[types.int64] * integers, *args[integers:])
 
@@ -150,6 +149,14 @@ def _require_contents(given: Any, element: Any, what: str) -> None:
         )
 
 
+_LAST_ARGUMENT = {
+    Form.PUT: items.require_item,
+    Form.GIVE: _require_contents,
+    Form.EXTEND: require_sequence,
+}
+"""For each form whose last argument is not an integer, the check of that argument's type."""
+
+
 def require_simulated_contents(given: Any, dtype: np.dtype[Any], what: str) -> None:
     kind: Any = type(given).__name__
     if isinstance(given, SimulatedList):
@@ -165,7 +172,7 @@ def _result_type(form: Form, container: ContainerType, select: Select) -> Any:
         return container.element
     if form is Form.VIEW:
         return types.Array(container.element, 1, "C")
-    if form is Form.PUT:
+    if form in (Form.PUT, Form.EXTEND):
         return types.boolean
     return signature_of(select(container.heap_kind)).return_type
 
@@ -180,11 +187,19 @@ def _lower_method(
         values[-1:] = cgutils.true_bit, *own_words(builder, sig.args[-1], values[-1]), _I64(0)
     elif form is Form.GIVE:
         values[-1:] = cgutils.false_bit, *address_and_size(context, builder, sig.args[-1], args[-1])
+    elif form is Form.EXTEND:
+        source = Sequence(context, builder, sig.args[-1], args[-1])
+        values[-1] = source.length
+        before = Sequence(context, builder, kind, container) if isinstance(kind, Viewable) else None
     own = *own_words(builder, kind, container), size_of(context, kind.element)
     result = call_on_heap(context, builder, select(kind.heap_kind), container, *own, *values)
 
     if form is Form.PUT:
         return items.put(context, builder, result, pieces)
+    if form is Form.EXTEND:
+        if before is not None:  # the source may be the container's own items, which have moved
+            source.follow(before, Sequence(context, builder, kind, container))
+        return source.copy_to(result, kind.element)
     if form in (Form.GET, Form.COPY):
         return items.get(context, builder, result, kind.element, copy=form is Form.COPY)
     if form is Form.VIEW:

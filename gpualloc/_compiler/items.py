@@ -25,15 +25,15 @@ _WIDENING = types.Boolean, types.Integer, types.Float, types.Complex
 
 def require_item(given: Any, element: Any, what: str) -> None:
     """Refuse a type that would lose its fraction, its imaginary part or its fields."""
-    if not _fits(given, element):
+    if not fits(given, element):
         also = " or a tuple of their fields" if isinstance(element, types.Record) else ""
         raise TypeError(f"{what} must fit {describe(element)}{also}, but is {describe(given)}")
 
 
-def _fits(given: Any, element: Any) -> bool:
+def fits(given: Any, element: Any) -> bool:
     if isinstance(element, types.Record):
         if isinstance(given, types.BaseTuple) and len(given) == len(element):
-            return all(map(_fits, given, (kind for _, kind in element.members)))
+            return all(map(fits, given, (kind for _, kind in element.members)))
         return isinstance(given, types.Record) and same_layout(given, element)
     ranks = [[isinstance(kind, each) for each in _WIDENING] for kind in (given, element)]
     if any(ranks[0]) and any(ranks[1]):
@@ -72,10 +72,15 @@ def put(context: Any, builder: Any, address: Any, pieces: Pieces) -> Any:
     """Returns whether there was a place."""
     has_place = cgutils.is_not_null(builder, address)
     with builder.if_then(has_place, likely=True):
-        for offset, piece, alignment in pieces:
-            there = builder.add(address, address.type(offset))
-            builder.store(piece, pointer(context, builder, there, piece.type), align=alignment)
+        write(context, builder, address, pieces)
     return has_place
+
+
+def write(context: Any, builder: Any, address: Any, pieces: Pieces) -> None:
+    """As `put`, at an address that is not 0."""
+    for offset, piece, alignment in pieces:
+        there = builder.add(address, address.type(offset))
+        builder.store(piece, pointer(context, builder, there, piece.type), align=alignment)
 
 
 def get(context: Any, builder: Any, address: Any, element: Any, copy: bool = False) -> Any:
@@ -129,6 +134,12 @@ def simulated_put(address: int, value: NDArray[Any]) -> bool:
     if address != 0:
         simulated_array(address, (1,), value.dtype)[0] = value
     return address != 0
+
+
+def simulated_extend(address: int, values: NDArray[Any]) -> bool:
+    if address != 0:
+        simulated_array(address, values.shape, values.dtype)[:] = values
+    return address != 0 or values.size == 0
 
 
 def simulated_get(address: int, dtype: np.dtype[Any], copy: bool = False) -> Any:

@@ -51,6 +51,7 @@ class Lists(NamedTuple):
     length: Callable[[Handle, int, int], int]
     has_items: Callable[[Handle, int, int], bool]
     append: Callable[[Handle, int, int], int]
+    extend: Callable[[Handle, int, int, int], int]
     pop: Callable[[Handle, int, int], int]
     item: Callable[[Handle, int, int, int], int]
     contents: Callable[[Handle, int, int], tuple[int, int]]
@@ -91,11 +92,11 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
         return _length_of(address) != 0
 
     @operation
-    def grow_list(h: Handle, address: int, itemsize: int, length: int) -> bool:
-        capacity = max(2 * length, _FIRST_BYTES // itemsize, 1)
+    def grow_list(h: Handle, address: int, itemsize: int, length: int, count: int) -> bool:
+        capacity = max(2 * length, _FIRST_BYTES // itemsize, length + count)
         data = try_malloc(h, capacity * itemsize, GRANULE)
         if data == 0:
-            store(address + _DROPPED, load(address + _DROPPED) + 1)
+            store(address + _DROPPED, load(address + _DROPPED) + count)
             return False
         old = load(address + _DATA)
         _copy_granules(data, old, length * itemsize, 0)
@@ -105,15 +106,22 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
         return True
 
     @operation
-    def list_append(h: Handle, address: int, itemsize: int) -> int:
+    def list_extend(h: Handle, address: int, itemsize: int, count: int) -> int:
         length = _length_of(address)
+        if count == 0:
+            return 0
         if address != 0 and (
-            length < load(address + _CAPACITY) or grow_list(h, address, itemsize, length)
+            length + count <= load(address + _CAPACITY)
+            or grow_list(h, address, itemsize, length, count)
         ):
-            store(address + _LENGTH, length + 1)
+            store(address + _LENGTH, length + count)
             return load(address + _DATA) + length * itemsize
-        report.note_failure(h.origin, max(2 * length, 1) * itemsize)
+        report.note_failure(h.origin, max(2 * length, length + count) * itemsize)
         return 0
+
+    @operation
+    def list_append(h: Handle, address: int, itemsize: int) -> int:
+        return list_extend(h, address, itemsize, 1)
 
     @operation
     def list_pop(h: Handle, address: int, itemsize: int) -> int:
@@ -152,6 +160,6 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
         free(h, dissolve_list(h, address)[0] if block_size(h, address) != 0 else address)
 
     return Lists(
-        new_list, list_at, list_length, list_has_items, list_append, list_pop, list_item,
-        list_contents, list_clear, list_free, dissolve_list,
+        new_list, list_at, list_length, list_has_items, list_append, list_extend, list_pop,
+        list_item, list_contents, list_clear, list_free, dissolve_list,
     )  # fmt: skip

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from .._base.sizes import integer
 from .._compiler.arrays import host_address, is_simulated_array, simulated_array, view_function
-from .._compiler.container_types import SimulatedList
 from .._compiler.dtypes import element_dtype
 from .._compiler.handle_type import KernelArgument, Select, heap_function, interpreted_handle
 from .._compiler.references import freeing_function, list_given_to_free
+from .._compiler.sequences import SimulatedList
 from .._linked.kinds import KINDS, Kind
 
 

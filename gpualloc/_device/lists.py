@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._compiler.arrays import simulated_array
-from .._compiler.container_types import Form, ListType, SimulatedList, method, shown
+from .._compiler.container_types import Form, ListType, method, shown
 from .._compiler.dtypes import fingerprint, item_dtype
 from .._compiler.handle_type import KernelArgument, interpreted_handle
-from .._compiler.items import simulated_get, simulated_put, simulated_value
+from .._compiler.items import simulated_extend, simulated_get, simulated_put, simulated_value
 from .._compiler.references import list_function
+from .._compiler.sequences import SimulatedList, simulated_sequence
 from .._compiler.view_attribute import allow_view
 from .._containers.lists import Lists
 from .._linked.kinds import KINDS
@@ -53,6 +54,23 @@ class HeapList(Container, SimulatedList):
         """
         value = simulated_value(x, self._dtype, "append(): x")
         return simulated_put(self._interpret("append"), value)
+
+    @_compiled_as(lambda lists: lists.extend, Form.EXTEND)
+    def extend(self, items: Any) -> bool:
+        """Add all the items of an array or a list at the end, or none of them.
+
+        Args:
+            items: A 1-d array or a `HeapList`, which may be this list or a slice of its `view()`.
+                Each item is cast as by `append`.
+
+        Returns:
+            True, or False if there was no memory for them. The list is then as it was.
+
+        Raises:
+            HeapExhaustedError: Later, from `Heap.check()`, if the result was False.
+        """
+        values = simulated_sequence(items, self._dtype, "extend(): items")
+        return simulated_extend(self._interpret("extend", len(values)), values)
 
     @_compiled_as(lambda lists: lists.pop, Form.COPY)
     def pop(self) -> Any:

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import pytest
+from numba import cuda
 from threads import NODE, assert_like_new, assert_refused, run
 
 import gpualloc as ga
@@ -183,6 +184,50 @@ def test_a_list_of_records_can_be_passed_returned_and_rebound(new_heap, backend)
     assert h.occupancy().live_blocks == 0
 
 
+def test_extend_takes_arrays_of_any_stride_and_lists_and_casts(new_heap, backend):
+    def body(i, h, given, nodes, out, nodes_out):
+        items, small = ga.heap_list(h, np.float64), ga.heap_list(h, np.int8)
+        taken = small.extend(given[:0]) + small.extend(given[:3]) + items.extend(given[::-2])
+        taken += items.extend(small) + items.extend(nodes["tag"])
+        for _ in range(2):  # the source moves while it is being read
+            taken += items.extend(items) + items.extend(items.view()[::-1])
+        records = ga.heap_list(h, NODE)
+        taken += records.extend(nodes[::-1]) + records.extend(records)
+        out[0] = taken
+        for k in range(len(items)):
+            out[1 + k] = items[k]
+        for k in range(len(records)):
+            nodes_out[k] = records[k]
+
+    h = new_heap(debug=True)  # whose poison would show a read of the old items
+    given, nodes = np.arange(250, 260), np.array([(k, k / 2, -k) for k in range(5)], NODE)
+    expected = [259, 257, 255, 253, 251, -6, -5, -4, 0, 1, 2, 3, 4]
+    for _ in range(2):
+        expected = 2 * expected + 2 * expected[::-1]
+    arrays = given, nodes, np.zeros(1 + len(expected)), np.zeros(10, NODE)
+    there = [to_backend(array, backend) for array in arrays]
+    for_each(body, backend)(1, h, *there)
+    assert to_host(there[2]).tolist() == [11, *expected]
+    assert to_host(there[3]).tolist() == 2 * nodes[::-1].tolist()
+    h.check()
+
+
+def _from_local_and_shared(i, h, out, unused):
+    local, shared = cuda.local.array(3, np.int16), cuda.shared.array(2, np.bool_)
+    local[0], local[1], local[2], shared[0], shared[1] = 2, 3, 4, True, False
+    items = ga.heap_list(h, np.int32)
+    items.extend(local)
+    items.extend(shared)
+    for item in items:
+        out[i] = 10 * out[i] + item
+
+
+def test_extend_takes_local_and_shared_arrays(h):
+    if h.backend == "cpu":
+        pytest.skip("only kernels have such arrays")
+    assert run(_from_local_and_shared, h, 0) == 23410
+
+
 def _only_write(i, h, out, addresses):
     def reach():
         return ga.heap_list_at(h, addresses[i], np.int32)
@@ -224,6 +269,15 @@ def test_stores_that_are_never_read_survive_closures_and_prange(h):
         (lambda i, h: ga.heap_list(h, np.int8).append(0.5), "x must fit int8, but is float64"),
         (lambda i, h: ga.heap_list(h, NODE).append((1, 2)), r"x must fit records of \(tag"),
         (lambda i, h: ga.heap_list(h, np.int8)[0.5], r"list\[k\]: k must be an integer"),
+        (lambda i, h: ga.heap_list(h, np.int8).extend(i), "items must be a heap list or a 1-d"),
+        (
+            lambda i, h: ga.heap_list(h, np.int8).extend(ga.heap_empty(h, (1, 1), np.int8)),
+            "or a 1-d array, not a 2-d array of int8",
+        ),
+        (
+            lambda i, h: ga.heap_list(h, np.int8).extend(ga.heap_list(h, np.float32)),
+            r"extend\(\): items must fit int8, but holds float32",
+        ),
         (lambda i, h: ga.heap_free(h, ga.heap_list(h, np.int8)), r"its own free\(\)"),
     ],
 )

@@ -18,6 +18,7 @@ from ._base.errors import (
     InvalidListError,
     InvalidRowError,
     InvalidStoreError,
+    InvalidWriterError,
     NoDeviceError,
     WrongHeapError,
 )
@@ -58,6 +59,7 @@ __all__ = [
     "InvalidListError",
     "InvalidRowError",
     "InvalidStoreError",
+    "InvalidWriterError",
     "Leaks",
     "NoDeviceError",
     "Occupancy",

@@ -86,12 +86,12 @@ def _zero(i, array):
 
 @functools.cache
 def _packer(itemsize, lanes):
-    copy_share = shared_copy(min(itemsize, 16), lanes)
+    copy_share = shared_copy(min(itemsize, 16))
 
     def copy_row(thread, addresses, offsets, values):
         row = thread // lanes
         nbytes = (offsets[row + 1] - offsets[row]) * itemsize
-        copy_share(values + offsets[row] * itemsize, addresses[row], nbytes, thread % lanes)
+        copy_share(values + offsets[row] * itemsize, addresses[row], nbytes, thread % lanes, lanes)
 
     return copy_row
 

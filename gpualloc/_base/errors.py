@@ -61,6 +61,10 @@ class InvalidStoreError(InvalidFreeError):
     """`Ragged.store` was given something that is no live list or array of its heap."""
 
 
+class InvalidWriterError(InvalidFreeError):
+    """A writer was used after `close()` or never closed, or another call changed its row."""
+
+
 class WrongHeapError(InvalidFreeError):
     """CUDA C++ code got a heap with another strategy or debug setting than it was linked for."""
 

@@ -30,23 +30,24 @@ def copy(target: int, source: int, nbytes: int) -> None:
 
 
 @functools.cache
-def shared_copy(unit: int, lanes: int) -> Callable[[int, int, int, int], None]:
-    """A copy that `lanes` threads share, between addresses that are multiples of `unit`.
+def shared_copy(unit: int) -> Callable[[int, int, int, int, int], None]:
+    """A copy that some `lanes` threads share, between addresses that are multiples of `unit`.
 
     Compiled, it copies whole units, even where `nbytes` ends inside one.
     """
 
-    def copy_share(target: int, source: int, nbytes: int, lane: int) -> None:
+    def copy_share(target: int, source: int, nbytes: int, lane: int, lanes: int) -> None:
         if lane == 0:
             ctypes.memmove(target, source, nbytes)
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        target, source, nbytes, lane = args
-        kind, step = _GRANULE if unit == 16 else ir.IntType(8 * unit), unit * lanes
+        target, source, nbytes, lane, lanes = args
+        kind = _GRANULE if unit == 16 else ir.IntType(8 * unit)
         first = builder.mul(lane, _I64(unit))
-        with cgutils.for_range_slice(builder, first, nbytes, _I64(_LOADS_IN_FLIGHT * step)) as loop:
+        *steps, stride = (builder.mul(lanes, _I64(k * unit)) for k in range(_LOADS_IN_FLIGHT + 1))
+        with cgutils.for_range_slice(builder, first, nbytes, stride) as loop:
             # A load past the end repeats the first, so that no branch keeps the loads apart.
-            places = [builder.add(loop[0], _I64(k * step)) for k in range(_LOADS_IN_FLIGHT)]
+            places = [builder.add(loop[0], step) for step in steps]
             inside = [builder.icmp_signed("<", place, nbytes) for place in places]
             pieces = []
             for place, is_inside in zip(places, inside, strict=True):

@@ -130,13 +130,18 @@ def method(owner: type[ContainerType], select: Select, form: Form) -> Callable[[
 
         lower = functools.partial(_lower_method, select, form)
         functools.update_wrapper(lower, _lower_method)
-        for key in _OPERATORS.get(name, ()):
-            _define_operator(key, owner, len(parameters), typer, lower)
         function.select = select  # type: ignore[attr-defined]
-        owner.METHODS[name] = _bound(define(function, typer, lower))
-        return function
+        return define_method(owner, function, typer, lower)
 
     return register
+
+
+def define_method(owner: type[ContainerType], function: F, typer: Any, lower: Any) -> F:
+    """As `define`, for a container's method or the operator that it stands for."""
+    for key in _OPERATORS.get(function.__name__, ()):
+        _define_operator(key, owner, function.__code__.co_argcount - 1, typer, lower)
+    owner.METHODS[function.__name__] = _bound(define(function, typer, lower))
+    return function
 
 
 def _require_contents(given: Any, element: Any, what: str) -> None:

@@ -83,17 +83,24 @@ def write(context: Any, builder: Any, address: Any, pieces: Pieces) -> None:
         builder.store(piece, pointer(context, builder, there, piece.type), align=alignment)
 
 
+def read(context: Any, builder: Any, address: Any, element: Any) -> Any:
+    """As `get`, at an address that is not 0."""
+    data_type = context.get_data_type(element)
+    if isinstance(element, types.Record):
+        return builder.inttoptr(address, data_type.as_pointer())
+    there = pointer(context, builder, address, data_type)
+    data = builder.load(there, align=numpy_support.as_dtype(element).alignment)
+    return context.data_model_manager[element].from_data(builder, data)
+
+
 def get(context: Any, builder: Any, address: Any, element: Any, copy: bool = False) -> Any:
     """Zero at address 0. A record is a reference, to the heap unless `copy` is asked."""
     data_type = context.get_data_type(element)
     if not isinstance(element, types.Record):
-        data = cgutils.alloca_once_value(builder, data_type(None))
+        value = cgutils.alloca_once_value(builder, context.get_value_type(element)(None))
         with builder.if_then(cgutils.is_not_null(builder, address), likely=True):
-            there = pointer(context, builder, address, data_type)
-            builder.store(
-                builder.load(there, align=numpy_support.as_dtype(element).alignment), data
-            )
-        return context.data_model_manager[element].from_data(builder, builder.load(data))
+            builder.store(read(context, builder, address, element), value)
+        return builder.load(value)
 
     spare = _spare_record(context, builder, element.size)
     missing = cgutils.is_null(builder, address)

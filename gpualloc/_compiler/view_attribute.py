@@ -5,10 +5,8 @@ Numba checks that late, so the attribute is renamed once the types are known.
 
 from typing import Any
 
-from numba.core import rewrites
-from numba.cuda.core import rewrites as cuda_rewrites
-
 from .container_types import ListType
+from .rewriting import after_inference
 
 _ALIAS = "_view"
 
@@ -31,6 +29,4 @@ class _RenameView:
 def allow_view() -> None:
     """Call it once the method has been defined."""
     ListType.METHODS[_ALIAS] = ListType.METHODS["view"]
-    for package in (rewrites, cuda_rewrites):
-        rewrite = type("RenameView", (_RenameView, package.Rewrite), {})
-        package.register_rewrite("after-inference")(rewrite)
+    after_inference(_RenameView)

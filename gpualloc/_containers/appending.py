@@ -9,12 +9,14 @@ them, so they give it time. Each waits in proportion to its rank and then does t
 from collections.abc import Callable
 
 from .._compiler.registry import device, large
-from .._core.handle import GRANULE, Handle
+from .._core import report
+from .._core.handle import Handle
 from .._core.strategy import Strategy
 from .._primitives.atomics import (
     cas_acq_rel,
     cas_relaxed,
-    fetch_add_acquire,
+    fetch_add_consume,
+    fetch_add_relaxed,
     fetch_or_relaxed,
     load_acquire,
     load_relaxed,
@@ -30,27 +32,24 @@ from .._primitives.lanes import (
     shuffle,
     sync_lanes,
 )
-from .._primitives.words import store
-from . import chunks
-from .chunks import COUNT_MASK, MAX_ITEMS, STARVED, capacity, code_in, link_in
+from . import chains, chunks
+from .chunks import COUNT_MASK, OPEN, STARVED, capacity, code_in, count_in, link_in
+from .supply import Supply, count_dropped, is_block
 
 _POLLS_A_RANK = 32
-_MOST_EXCESS = 1 << 16
+_MOST_EXCESS = 1 << 14
 """How far failed appends may push a count past its chunk's capacity before it is set back."""
-_FIRST_CODE = 1
 
-# What a leader brings back to its party, beside a tip.
-_RESERVED, _NOT_YET, _TOO_LARGE, _NO_MEMORY = range(4)
-_DROPPED = STARVED | COUNT_MASK
-"""A lane's tip once it has given up. No row's count gets that far."""
+# In place of a tip. No row's count gets this far.
+_DROPPED = STARVED | OPEN | COUNT_MASK
+_NOT_YET = _DROPPED - 1
 
 
 @device
-def _share(warp: I32, party: I32, value: int) -> int:
-    """What the party's first lane passes."""
-    low, high = narrow(value), narrow(value >> 32)
-    leader = lowest_bit(party)
-    return shuffle(warp, high, leader) << 32 | shuffle(warp, low, leader) & 0xFFFF_FFFF
+def from_lane(warp: I32, value: int, lane: I32) -> int:
+    """As `shuffle`, for 64 bits."""
+    high = shuffle(warp, narrow(value >> 32), lane)
+    return high << 32 | shuffle(warp, narrow(value), lane) & 0xFFFF_FFFF
 
 
 @device
@@ -61,7 +60,7 @@ def _excess(tip: int, itemsize: int) -> I32:
 
 @device
 def _is_waiting(tip: int, itemsize: int) -> bool:
-    return (_excess(tip, itemsize) >= 0) & (tip != _DROPPED)
+    return (_excess(tip, itemsize) >= 0) & (tip & OPEN == 0)
 
 
 @device
@@ -70,58 +69,64 @@ def _polls_for(tip: int, itemsize: int) -> I32:
 
 
 @device
-def _code_for(items: int, itemsize: int) -> int:
-    """The smallest chunk that holds them."""
-    code = _FIRST_CODE
-    while capacity(code, itemsize) < items:
-        code += 1
-    return code
+def _same_chunk(tip: int, other: int) -> bool:
+    """Whether no chunk has followed, and no writer has come or gone."""
+    return (tip ^ other) & ~(STARVED | COUNT_MASK) == 0
 
 
 @device
-def _next_code(full: int, wanted: I32, itemsize: int) -> int:
+def _next_size(full: int, start: int, wanted: I32, itemsize: int) -> I32:
     """Chunks double. After a failure they start small again, since then nobody waits."""
-    code = code_in(full) if full & STARVED == 0 else 0
-    if code == _FIRST_CODE:
-        code += 1  # a row that is not tiny is spared one allocation
-    if capacity(code + 1, itemsize) <= MAX_ITEMS:
-        code += 1
-    return max(code, _code_for(wanted, itemsize))
+    size = chunks.size_to_hold(wanted * itemsize, link_in(full))
+    if full & STARVED == 0:
+        doubled = narrow((code_in(full) & chunks.SIZE_MASK) + 1)
+        size = max(size, doubled, chunks.size_after(link_in(full), start, itemsize))
+    return min(size, chunks.largest_size(itemsize))
+
+
+@device
+def _set_back(address: int, tip: int, itemsize: int) -> int:
+    """Whoever finds the count too high stays here, and so it cannot run on into the flags."""
+    first = tip
+    while _same_chunk(tip, first) & (_excess(tip, itemsize) > _MOST_EXCESS):
+        settled = tip & ~COUNT_MASK | STARVED | capacity(code_in(tip), itemsize)
+        seen = cas_relaxed(address, tip, settled)
+        tip = settled if seen == tip else seen
+    return tip
 
 
 @device
 def _give_up(address: int, full: int, itemsize: int) -> bool:
     """Tell the others not to wait. Returns False if a new chunk has come after all."""
     tip = load_relaxed(address)
-    if (link_in(tip) == link_in(full)) & (tip & STARVED == 0):
+    if _same_chunk(tip, full) & (tip & STARVED == 0):
         tip = fetch_or_relaxed(address, STARVED) | STARVED
-    # Whoever finds the count too high stays here, and so it cannot run on into the flags.
-    while (link_in(tip) == link_in(full)) & (_excess(tip, itemsize) > _MOST_EXCESS):
-        settled = link_in(tip) | STARVED | capacity(code_in(tip), itemsize)
-        seen = cas_relaxed(address, tip, settled)
-        tip = settled if seen == tip else seen
-    return link_in(tip) == link_in(full)
+    return _same_chunk(tip, full) and _same_chunk(_set_back(address, tip, itemsize), full)
 
 
-def place_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int], int]:
+@device
+def push(table: int, rows: int, itemsize: int, row: int, old: int, fresh: int, growth: int) -> bool:
+    """Replace the tip `old`, unless the row has changed. The base grows by `growth`."""
+    address, base = chunks.tip_address(table, row), chunks.base_address(table, rows, row)
+    # Release: whoever sees the piece sees its header, and its last owner as finished.
+    tip, seen = old, cas_acq_rel(address, old, fresh)
+    while (
+        (seen != tip)
+        & _same_chunk(seen, old)
+        & (count_in(seen, itemsize) == count_in(old, itemsize))
+    ):
+        tip, seen = seen, cas_acq_rel(address, seen, fresh)
+    if seen == tip:
+        fetch_add_relaxed(base, growth)
+        if is_block(fresh):
+            fetch_or_relaxed(base, chunks.HAS_BLOCKS)
+    return seen == tip
+
+
+def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, int, int, int], int]:
     """A function (table, rows, itemsize, row) -> the new item's address, or 0."""
-    try_malloc, try_free, operation = strategy.malloc, strategy.free, strategy.specialise
+    take_chunk, give_back, operation = supply.take, supply.give_back, strategy.specialise
 
-    @operation
-    def push_chunk(h: Handle, address: int, full: int, fresh: int, start: int) -> bool:
-        """Make `fresh` the tip, unless another chunk has followed `full` first."""
-        chunk = chunks.address_in(h.origin, fresh)
-        store(chunk + chunks.PREVIOUS, link_in(full))
-        store(chunk + chunks.START, start)
-        # Release: whoever sees the chunk sees its header, and its last owner as finished.
-        tip, seen = full, cas_acq_rel(address, full, fresh)
-        while (seen != tip) & (link_in(seen) == link_in(full)):
-            tip, seen = seen, cas_acq_rel(address, seen, fresh)
-        if seen != tip:
-            try_free(h, chunk)
-        return seen == tip
-
-    @large
     @operation
     def try_again(
         h: Handle,
@@ -132,25 +137,28 @@ def place_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int], in
         full: int,
         wanted: I32,
         polls: I32,
-    ) -> tuple[I32, int]:
-        """One step for a party that found a chunk full. Each poll below 0 halves the request."""
+    ) -> int:
+        """One step for a party that found a chunk full. Returns its first lane's new tip."""
         address = chunks.tip_address(table, row)
-        tip = load_acquire(address)  # acquire: the chunk's `start` is read below
-        if link_in(tip) != link_in(full):
-            return narrow(_RESERVED), fetch_add_acquire(address, wanted)
+        tip = load_acquire(address)  # acquire: the chunk's header is read below
+        if not _same_chunk(tip, full) or _excess(tip, itemsize) < 0:
+            return fetch_add_consume(address, wanted)
         if (polls > 0) & (tip & STARVED == 0):
             pause()
-            return narrow(_NOT_YET), 0
-        code = _next_code(tip, wanted, itemsize) + min(polls, 0)
-        if code <= 0 or capacity(code, itemsize) == 0:
-            return narrow(_NO_MEMORY if _give_up(address, full, itemsize) else _NOT_YET), 0
-        chunk = try_malloc(h, chunks.chunk_bytes(code), GRANULE)
-        if chunk == 0:
-            return narrow(_TOO_LARGE), 0
-        fresh = chunks.make_tip(h.origin, chunk, code)
-        start = chunks.length(h.origin, table, rows, itemsize, row, tip)
-        pushed = push_chunk(h, address, tip, fresh + wanted, start)
-        return narrow(_RESERVED if pushed else _NOT_YET), fresh
+            return _NOT_YET
+        count = count_in(tip, itemsize)
+        start = chains.base_under(h.origin, table, rows, row, tip) + count
+        size = _next_size(tip, start, wanted, itemsize)
+        fresh = take_chunk(h, table, rows, itemsize, row, size, link_in(tip), start)
+        if fresh == 0:
+            return _DROPPED if _give_up(address, full, itemsize) else _NOT_YET
+        chains.write_header(h.origin, fresh, link_in(tip), start)
+        if push(table, rows, itemsize, row, tip, fresh + wanted, count):
+            return fresh
+        give_back(h, table, rows, row, fresh)
+        return _NOT_YET
+
+    large(try_again, max_copies=2)
 
     @operation
     def take_a_turn(
@@ -171,19 +179,15 @@ def place_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int], in
         """
         waiting = _is_waiting(tip, itemsize)
         party = narrow(party & ballot(warp, waiting))
-        seat, outcome, offer = count_bits(party & lanes_below()), narrow(_NOT_YET), 0
+        seat, offer = count_bits(party & lanes_below()), 0
         if waiting & (seat == 0):
-            outcome, offer = try_again(h, table, rows, itemsize, row, tip, count_bits(party), polls)
+            offer = try_again(h, table, rows, itemsize, row, tip, count_bits(party), polls)
         sync_lanes(warp)  # passes the leader's acquire on to its party
-        party = party if waiting else warp
-        outcome, offer = shuffle(warp, outcome, lowest_bit(party)), _share(warp, party, offer)
-        if not waiting:
-            return tip, polls
-        if outcome == _RESERVED:
-            return offer + seat, _polls_for(offer + seat, itemsize)
-        if outcome == _TOO_LARGE:
-            return tip, narrow(min(polls, 0) - 1)
-        return tip if outcome == _NOT_YET else _DROPPED, narrow(polls - (polls > 0))
+        offer = from_lane(warp, offer, lowest_bit(party if waiting else warp))
+        if (not waiting) | (offer == _NOT_YET):
+            return tip, narrow(polls - (polls > 0))
+        tip = offer + seat if offer != _DROPPED else offer
+        return tip, _polls_for(tip, itemsize)
 
     @operation
     def take_place(h: Handle, table: int, rows: int, itemsize: int, row: int) -> int:
@@ -192,10 +196,8 @@ def place_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int], in
         party, tip = match_any64(warp, address), 0
         seat = count_bits(party & lanes_below())
         if seat == 0:
-            # Acquire: the chunk's last owner has finished with its bytes.
-            tip = fetch_add_acquire(address, count_bits(party))
-        sync_lanes(warp)  # passes the leader's acquire on to its party
-        tip = _share(warp, party, tip) + seat
+            tip = fetch_add_consume(address, count_bits(party))
+        tip = from_lane(warp, tip, lowest_bit(party)) + seat
         if ballot(warp, _is_waiting(tip, itemsize)) != 0:
             # The first turn nearly always does, and stands outside the loop: a loop with an
             # atomic lets the caller's other lanes run on, and they stay apart from then on.
@@ -203,7 +205,19 @@ def place_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int], in
             tip, polls = take_a_turn(h, table, rows, itemsize, row, warp, party, tip, polls)
             while ballot(warp, _is_waiting(tip, itemsize)) != 0:
                 tip, polls = take_a_turn(h, table, rows, itemsize, row, warp, party, tip, polls)
-        first = chunks.address_in(h.origin, tip) + chunks.HEADER_BYTES
-        return first + (tip & COUNT_MASK) * itemsize if tip != _DROPPED else 0
+        if tip & OPEN == 0:
+            return chains.first_item(h.origin, tip) + (tip & COUNT_MASK) * itemsize
+        _refuse(h.origin, table, itemsize, row, tip)
+        return 0
 
     return take_place
+
+
+@large
+@device
+def _refuse(origin: int, table: int, itemsize: int, row: int, tip: int) -> None:
+    if tip == _DROPPED:
+        count_dropped(origin, table, 1, itemsize)
+    else:
+        _set_back(chunks.tip_address(table, row), tip, itemsize)
+        report.note(origin, report.MISUSE, report.BUSY_ROW, row, 0)

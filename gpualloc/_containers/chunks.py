@@ -1,42 +1,65 @@
 """Where a `Ragged` keeps its rows.
 
-    table   | dropped | a tip for each row | a stored length for each row |
+    table   | dropped | reusing | a tip for each row | a base for each row | the slabs' books |
 
-    tip    | place (37) | size code (5) | STARVED (1) | count (21) |
+    tip     | place (37) | OWN (1) | size (4) | STARVED (1) | OPEN (1) | count (20) |
                 |
                 v
-    chunk   | previous | start | items ... |       32 << code bytes, the newest first
+    chunk   | header | items ... |       the newest piece of the row
                 |
                 v
-    chunk   | previous | start | items ... |       full
+    chunk   | header | items ... |
                 |
                 v
-    block   | items ... |                          what `store` was given, if anything
+    piece   | items ... |                the first, which needs no header
 
-One add to a tip returns both the newest chunk and a place in it. The count passes the
-chunk's capacity while the next chunk is awaited. `previous` is a tip with no count, and
-`start` is the number of items before the chunk. Code 0 marks a stored block, which has no
-room, so a table of zeros is a table of empty rows.
+A row is a chain of *pieces*. A *link* names one by its place and its *code*, which is OWN and the
+size together. A *chunk* is a piece with room to append to. It is cut from a slab, or with OWN it
+is a block of its own. Size 0 marks a piece with no room: the block that `store` was given, or with
+OWN the block of a long `extend`. So a table of zeros is a table of empty rows.
+
+One add to a tip returns both the newest chunk and a place in it. The count passes the chunk's
+capacity while the next chunk is awaited. A row's *base* is its length without the tip's count.
 """
 
 from .._compiler.registry import device
+from .._core import report
 from .._core.handle import GRANULE
+from .._primitives.instruction import I32
+from .._primitives.integers import divide, highest_bit, narrow, shift_left
 from .._primitives.words import load
 
-_COUNT_BITS, _CODE_SHIFT, _PLACE_SHIFT = 21, 22, 27
-COUNT_MASK, STARVED = (1 << _COUNT_BITS) - 1, 1 << _COUNT_BITS
-_CODE_MASK, _PLACE_MASK = (1 << _PLACE_SHIFT - _CODE_SHIFT) - 1, (1 << 64 - _PLACE_SHIFT) - 1
-MAX_ITEMS = 1 << 20
-"""In a chunk. The rest of the count's range is for every resident thread to pass it at once."""
+CODE_SHIFT, PLACE_SHIFT = 22, 27
+COUNT_MASK, OPEN, STARVED = (1 << 20) - 1, 1 << 20, 1 << 21
+SIZE_MASK, OWN = 15, 16
+_PLACE_MASK = (1 << 64 - PLACE_SHIFT) - 1
+
+HAS_BLOCKS = 1 << 62
+"""In a base: the row may have a piece that is a block, so it must be walked to be freed."""
+LENGTH_MASK = HAS_BLOCKS - 1
+
 MAX_ITEMSIZE = 1 << 15
-"""With this, a size code cannot overflow before a chunk has reached MAX_ITEMS."""
+FIRST_SIZE, _FIRST_BYTES = 1, 32
+"""The smallest chunk has no header, so only a row's first piece can be one."""
+LARGEST_SLAB_SIZE = 6
+EXACT_HEADER_BYTES = 32
 
-PREVIOUS, START, HEADER_BYTES = 0, 8, 16
-DROPPED, TIPS = 0, 32
+DROPPED, REUSING, TIPS = 0, 8, 32
 
 
+@device
 def table_bytes(rows: int) -> int:
+    """Without the slabs' books."""
     return TIPS + 16 * rows
+
+
+@device
+def is_row(origin: int, rows: int, row: int) -> bool:
+    """Whether the row exists. If not, that is recorded."""
+    if 0 <= row < rows:
+        return True
+    report.note(origin, report.MISUSE, report.BAD_ROW, row, rows)
+    return False
 
 
 @device
@@ -45,62 +68,99 @@ def tip_address(table: int, row: int) -> int:
 
 
 @device
-def stored_length_address(table: int, rows: int, row: int) -> int:
-    return tip_address(table, rows + row)
+def base_address(table: int, rows: int, row: int) -> int:
+    return table + TIPS + 8 * (rows + row)
 
 
 @device
-def make_tip(origin: int, address: int, code: int) -> int:
-    place = (address - origin) // GRANULE + 1 if address != 0 else 0
-    return place << _PLACE_SHIFT | code << _CODE_SHIFT
+def make_link(origin: int, address: int, code: I32) -> int:
+    if address == 0:
+        return 0
+    return (address - origin) // GRANULE + 1 << PLACE_SHIFT | code << CODE_SHIFT
 
 
 @device
-def address_in(origin: int, tip: int) -> int:
-    place = tip >> _PLACE_SHIFT & _PLACE_MASK
-    return origin + (place - 1) * GRANULE if place != 0 else 0
+def address_in(origin: int, link: int) -> int:
+    """Where the piece starts. Link 0, which is no piece, gives an address that is never used."""
+    return origin + ((link >> PLACE_SHIFT & _PLACE_MASK) - 1) * GRANULE
 
 
 @device
-def code_in(tip: int) -> int:
-    return tip >> _CODE_SHIFT & _CODE_MASK
+def code_in(link: int) -> I32:
+    return link >> CODE_SHIFT & (OWN | SIZE_MASK)
 
 
 @device
-def link_in(tip: int) -> int:
-    """The bits that name a chunk, and stay as they are while it is the newest."""
-    return tip & ~(STARVED | COUNT_MASK)
+def link_in(word: int) -> int:
+    return word >> CODE_SHIFT << CODE_SHIFT
 
 
 @device
-def chunk_bytes(code: int) -> int:
-    return 32 << code
+def chunk_bytes(size: I32) -> I32:
+    """Sizes double from 32 bytes to 64 KiB. The last three are 256 KiB, 1 MiB and 2 MiB."""
+    return shift_left(16, size + (size > 12) + (size > 13))
 
 
 @device
-def capacity(code: int, itemsize: int) -> int:
-    return (chunk_bytes(code) - HEADER_BYTES) // itemsize if code != 0 else 0
+def header_bytes(code: I32) -> I32:
+    if code & SIZE_MASK > FIRST_SIZE:
+        return 16 if code & OWN else 8
+    return EXACT_HEADER_BYTES if code == OWN else 0
 
 
 @device
-def length(origin: int, table: int, rows: int, itemsize: int, row: int, tip: int) -> int:
-    """The items in a row that has this tip."""
-    if code_in(tip) == 0:
-        return load(stored_length_address(table, rows, row))
-    count = min(tip & COUNT_MASK, capacity(code_in(tip), itemsize))
-    return load(address_in(origin, tip) + START) + count
+def capacity(code: I32, itemsize: int) -> I32:
+    size = code & SIZE_MASK
+    return divide(chunk_bytes(size) - header_bytes(code), itemsize) if size != 0 else 0
 
 
 @device
-def length_at_rest(row: int, origin: int, table: int, rows: int, itemsize: int) -> int:
+def count_in(tip: int, itemsize: int) -> I32:
+    """The items in the tip's chunk."""
+    return min(narrow(tip & COUNT_MASK), capacity(code_in(tip), itemsize))
+
+
+@device
+def length_at_rest(table: int, rows: int, itemsize: int, row: int) -> int:
     """The items in a row that nobody is appending to."""
-    return length(origin, table, rows, itemsize, row, load(tip_address(table, row)))
+    base = load(base_address(table, rows, row)) & LENGTH_MASK
+    return base + count_in(load(tip_address(table, row)), itemsize)
 
 
 @device
-def piece(origin: int, link: int) -> tuple[int, int, int]:
-    """A chunk or a stored block: where its items are, the first one's index, the link before."""
-    address = address_in(origin, link)
-    if code_in(link) == 0:
-        return address, 0, 0
-    return address + HEADER_BYTES, load(address + START), load(address + PREVIOUS)
+def _size_of(shift: I32) -> I32:
+    """The smallest size of at least 2^shift bytes."""
+    return max(shift - 4 - (shift > 17) - (shift > 19), FIRST_SIZE + 1)
+
+
+@device
+def largest_size(itemsize: int) -> I32:
+    """A chunk holds at most 2^19 items. The rest of the count's range is for every resident thread
+    to pass that at once."""
+    return 13 + (itemsize >= 2) + (itemsize >= 4)
+
+
+@device
+def size_to_hold(nbytes: I32, previous: int) -> I32:
+    """The smallest size of a chunk that holds these bytes and can follow the link `previous`."""
+    if (previous == 0) & (nbytes <= _FIRST_BYTES):
+        return FIRST_SIZE
+    return _size_of(highest_bit(nbytes + 15) + 1)
+
+
+@device
+def size_after(previous: int, length: int, itemsize: int) -> I32:
+    """The size of the next chunk for a row of this length, which one thread is filling.
+
+    Small rows trade the room that is left empty against the headers. Long ones grow by an eighth
+    to a quarter. A size passes the last by one at most, since that may be all the heap has left.
+    """
+    if previous == 0:
+        return size_to_hold(itemsize, 0)
+    nbytes, last = narrow(min(length * itemsize, 1 << 23)), code_in(previous) & SIZE_MASK
+    size = narrow(2 + (nbytes >= 160) + (nbytes >= 768))
+    if nbytes >= 2048:
+        size = min(_size_of(highest_bit(nbytes) - 2), largest_size(itemsize))
+    if last != 0:
+        size = min(size, narrow(last + 1))
+    return max(size, size_to_hold(4 * itemsize if itemsize <= 1024 else itemsize, previous))

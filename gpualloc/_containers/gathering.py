@@ -15,7 +15,7 @@ _REFUSALS, _ADDRESS, _COUNT, _USABLE = range(0, 32, 8)
 
 
 @device
-def _integer_at(address: int, width: int) -> int:
+def integer_at(address: int, width: int) -> int:
     """`width` is the integer's bytes, and is negative for a signed one."""
     nbytes = abs(width)
     if nbytes == 8:
@@ -43,8 +43,8 @@ def block_enterer(strategy: Strategy) -> Callable[..., None]:
         count_stride: int,
         count_width: int,
     ) -> None:
-        address = _integer_at(addresses + row * address_stride, address_width)
-        count = _integer_at(counts + row * count_stride, count_width)
+        address = integer_at(addresses + row * address_stride, address_width)
+        count = integer_at(counts + row * count_stride, count_width)
         usable = block_size(h, address)
         if (count < 0) | (count > usable // itemsize) | ((usable == 0) & (address != 0)):
             if fetch_add_relaxed(table + _REFUSALS, 1) == 0:
@@ -52,7 +52,7 @@ def block_enterer(strategy: Strategy) -> Callable[..., None]:
                 store(table + _COUNT, count)
                 store(table + _USABLE, usable)
         else:
-            store(chunks.tip_address(table, row), chunks.make_tip(h.origin, address, 0))
-            store(chunks.stored_length_address(table, rows, row), count)
+            store(chunks.tip_address(table, row), chunks.make_link(h.origin, address, 0))
+            store(chunks.base_address(table, rows, row), count)
 
     return enter_block

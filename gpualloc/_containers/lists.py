@@ -20,7 +20,7 @@ from .._primitives.words import load, store
 
 _LENGTH, _CAPACITY, _DATA, _DROPPED, _SEAL, _HEADER_BYTES = range(0, 48, 8)
 _FIRST_BYTES = 64
-_copy_granules = shared_copy(GRANULE, lanes=1)
+_copy_granules = shared_copy(GRANULE)
 
 
 @device
@@ -99,7 +99,7 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
             store(address + _DROPPED, load(address + _DROPPED) + count)
             return False
         old = load(address + _DATA)
-        _copy_granules(data, old, length * itemsize, 0)
+        _copy_granules(data, old, length * itemsize, 0, 1)
         store(address + _DATA, data)
         store(address + _CAPACITY, capacity)
         free(h, old)

@@ -11,42 +11,60 @@ import numpy as np
 from .._compiler.registry import device
 from .._compiler.tasks import task
 from .._memory import Access
-from .._primitives.atomics import fetch_add_relaxed
-from .._primitives.instruction import I32
-from .._primitives.integers import narrow
-from .._primitives.lanes import shuffle
+from .._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
 from .._primitives.words import load, store
 from . import chunks
+from .appending import from_lane
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
-_SPANS, _SPAN_SUMS = _GROUPS * _SPANS_IN_A_GROUP, 8 * _GROUPS
+_SPANS = _GROUPS * _SPANS_IN_A_GROUP
+# The scratch memory has each group's sum, these three words, and each span's sum.
+_DROPPED, _OPEN_ROWS, _AN_OPEN_ROW, _SPAN_SUMS = range(8 * _GROUPS, 8 * _GROUPS + 32, 8)
 _ALL_LANES = -1
+
+
+class Table(NamedTuple):
+    origin: int
+    address: int
+    rows: int
+    itemsize: int
 
 
 class Sums(NamedTuple):
     total: int
+    dropped: int
+    open_rows: int
+    """How many rows have a writer that is not closed."""
+    an_open_row: int
     threads: int
     arguments: tuple[int, ...]
 
 
-def add_up(memory: Access, origin: int, table: int, rows: int, itemsize: int) -> Sums:
-    lanes, sums = memory.lanes, memory.scratch(_SPAN_SUMS + 8 * _SPANS)
-    span = -(-max(rows, 1) // (_SPANS * lanes)) * lanes
-    threads = -(-max(rows, 1) // span) * lanes
-    arguments = origin, table, rows, itemsize, lanes, span, sums
+def add_up(memory: Access, table: Table) -> Sums:
+    lanes, sums, rows = memory.lanes, memory.scratch(_SPAN_SUMS + 8 * _SPANS), max(table.rows, 1)
+    span = -(-rows // (_SPANS * lanes)) * lanes
+    threads, arguments = -(-rows // span) * lanes, (*table[1:], lanes, span, sums)
     memory.zero(sums, _SPAN_SUMS)
     memory.each(_sum_span, threads, *arguments)
-    return Sums(int(memory.read(sums, _SPAN_SUMS).view(np.int64).sum()), threads, arguments)
+    words = memory.read(sums, _SPAN_SUMS).view(np.int64).tolist()
+    dropped, open_rows, an_open_row = words[_GROUPS:]
+    return Sums(sum(words[:_GROUPS]), dropped, open_rows, an_open_row, threads, arguments)
 
 
 def write(memory: Access, sums: Sums, offsets: int) -> None:
     memory.each(_scan_span, sums.threads, *sums.arguments, offsets)
 
 
+@task
 @device
-def _from_lane(value: int, lane: I32) -> int:
-    high = shuffle(_ALL_LANES, narrow(value >> 32), lane)
-    return high << 32 | shuffle(_ALL_LANES, narrow(value), lane) & 0xFFFF_FFFF
+def write_length(row: int, table: int, rows: int, itemsize: int, lengths: int) -> None:
+    store(lengths + 8 * row, chunks.length_at_rest(table, rows, itemsize, row))
+
+
+@task
+@device
+def write_narrow_offset(k: int, offsets: int, narrow_offsets: int) -> None:
+    store32_relaxed(narrow_offsets + 4 * k, load(offsets + 8 * k))
 
 
 @device
@@ -54,20 +72,28 @@ def _scan_warp(value: int, lane: int, lanes: int) -> tuple[int, int]:
     """The sum of the warp's values up to the caller's, and of them all."""
     distance = 1
     while distance < lanes:
-        lower = _from_lane(value, max(lane - distance, 0))
+        lower = from_lane(_ALL_LANES, value, max(lane - distance, 0))
         value += lower if lane >= distance else 0
         distance *= 2
-    return value, _from_lane(value, lanes - 1)
+    return value, from_lane(_ALL_LANES, value, lanes - 1)
 
 
 @task
 @device
 def _sum_span(
-    thread: int, origin: int, table: int, rows: int, itemsize: int, lanes: int, span: int, sums: int
+    thread: int, table: int, rows: int, itemsize: int, lanes: int, span: int, sums: int
 ) -> None:
-    number, lane, own = thread // lanes, thread % lanes, 0
+    number, lane, own, flags = thread // lanes, thread % lanes, 0, 0
     for row in range(number * span + lane, min((number + 1) * span, rows), lanes):
-        own += chunks.length_at_rest(row, origin, table, rows, itemsize)
+        own += chunks.length_at_rest(table, rows, itemsize, row)
+        flags |= load(chunks.tip_address(table, row))
+    if flags & chunks.OPEN:  # a loop of its own, so that the first has no stores between its loads
+        for row in range(number * span + lane, min((number + 1) * span, rows), lanes):
+            if load(chunks.tip_address(table, row)) & chunks.OPEN:
+                fetch_add_relaxed(sums + _OPEN_ROWS, 1)
+                store_relaxed(sums + _AN_OPEN_ROW, row)
+    if thread == 0:
+        store(sums + _DROPPED, load(table + chunks.DROPPED))
     total = _scan_warp(own, lane, lanes)[1]
     if lane == 0:
         store(sums + _SPAN_SUMS + 8 * number, total)
@@ -78,7 +104,6 @@ def _sum_span(
 @device
 def _scan_span(
     thread: int,
-    origin: int,
     table: int,
     rows: int,
     itemsize: int,
@@ -97,7 +122,7 @@ def _scan_span(
     if thread == 0:
         store(offsets, 0)
     for row in range(number * span + lane, (number + 1) * span, lanes):
-        length = chunks.length_at_rest(row, origin, table, rows, itemsize) if row < rows else 0
+        length = chunks.length_at_rest(table, rows, itemsize, row) if row < rows else 0
         own, total = _scan_warp(length, lane, lanes)
         if row < rows:
             store(offsets + 8 * (row + 1), before + own)

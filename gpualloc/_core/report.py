@@ -19,7 +19,7 @@ from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
 UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
 BAD_INDEX, EMPTY_POP, BAD_LIST, BAD_ROW, BAD_STORE = 9, 10, 11, 12, 13
-WRONG_KIND = 14
+WRONG_KIND, BUSY_ROW, CLOSED_WRITER, EMPTY_ROW = 14, 15, 16, 17
 
 # A tally is one cache line: a count, and a note of the first incident's code, value and size.
 _COUNT, _KIND, _VALUE, _SIZE = 0, 8, 16, 24

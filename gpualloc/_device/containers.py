@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._compiler.container_types import shown
-from .._compiler.handle_type import KernelArgument, WordsType, interpreted_handle
+from .._compiler.handle_type import KernelArgument, Select, WordsType, interpreted_handle
 from .blocks import as_int64
 
 
@@ -17,7 +17,10 @@ class Container:
 
     def _interpret(self, name: str, *last: Any, **integers: Any) -> Any:
         """Run the device function that the method `name` is compiled as."""
-        handle = interpreted_handle(self._argument, name, WordsType)
         values = [as_int64(value, f"{shown(name)}: {label}") for label, value in integers.items()]
-        work = getattr(type(self), name).select(self._argument._kind)
-        return work(handle, *self._own, self._dtype.itemsize, *values, *last)
+        select = getattr(type(self), name).select
+        return self._run(select, name, self._dtype.itemsize, *values, *last)
+
+    def _run(self, select: Select, name: str, *args: Any) -> Any:
+        handle = interpreted_handle(self._argument, name, WordsType)
+        return select(self._argument._kind)(handle, *self._own, *args)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._compiler.handle_type import KernelArgument
 from .._containers import chunks
+from .._containers.offsets import Table, add_up
 from .._containers.packing import pack
 from .._linked.kinds import KINDS
 from .._memory import Access, Located
@@ -14,17 +15,17 @@ from .._memory import Access, Located
 def gather(
     memory: Access, h: KernelArgument, addresses: Any, counts: Any, dtype: np.dtype[Any]
 ) -> tuple[Any, Any]:
-    addresses = _integers(memory, addresses, "addresses")
+    addresses = integers(memory, addresses, "addresses")
     rows, origin = addresses.array.size, h._handle.origin
     if isinstance(counts, int | np.integer):
         counts = np.full(rows, counts)
-    counts = _integers(memory, counts, "counts")
+    counts = integers(memory, counts, "counts")
     if counts.array.size != rows:
         raise ValueError(f"there are {rows} addresses, but {counts.array.size} counts")
 
     _keeps_the_table, table = memory.new_bytes(chunks.table_bytes(rows))
     memory.zero(table, chunks.TIPS)
-    arguments = h, table, rows, dtype.itemsize, *_as_words(addresses), *_as_words(counts)
+    arguments = h, table, rows, dtype.itemsize, *as_words(addresses), *as_words(counts)
     memory.each(KINDS[h._kind].enter_block, rows, *arguments)
     refusals, address, count, usable = memory.read(table, chunks.TIPS).view(np.int64).tolist()
     if refusals:
@@ -34,10 +35,13 @@ def gather(
         if count < 0:
             cause = f"the count for {address:#x} is {count}"
         raise ValueError(f"cannot gather {refusals} of the {rows} blocks: {cause}")
-    return pack(memory, origin, table, rows, dtype)
+    entered = Table(origin, table, rows, dtype.itemsize)
+    packed = pack(memory, entered, add_up(memory, entered), dtype)
+    memory.wait()  # until then the table must stay
+    return packed
 
 
-def _integers(memory: Access, given: Any, name: str) -> Located:
+def integers(memory: Access, given: Any, name: str) -> Located:
     """A host or device array, or a sequence, where the heap's tasks can read it."""
     on_host = not hasattr(given, "__cuda_array_interface__")
     array = np.asarray(given) if on_host else memory.locate(given).array
@@ -48,11 +52,11 @@ def _integers(memory: Access, given: Any, name: str) -> Located:
     return memory.locate(np.ascontiguousarray(array, np.int64) if on_host else array)
 
 
-def _as_words(integers: Located) -> tuple[int, int, int]:
+def as_words(located: Located) -> tuple[int, int, int]:
     """The address, the stride and the width, which is negative for signed integers."""
-    array = integers.array
+    array = located.array
     return (
-        integers.address,
+        located.address,
         array.strides[0],
         array.dtype.itemsize * (1 if array.dtype.kind == "u" else -1),
     )

@@ -264,17 +264,7 @@ class Heap(KernelArgument):
         """
         nbytes = parse_size(nbytes, "nbytes")
         with self._access(stream) as memory:
-            operation = KINDS[self._kind].operations.host_malloc
-            address = self._call(memory, operation, min(nbytes, INT64_MAX))
-            if address == 0:
-                now = self._keeper.occupancy(memory, 0)
-                raise HeapExhaustedError(
-                    f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
-                    f"and the largest free block is {format_size(now.largest_free_block)}"
-                )
-            if isinstance(self._keeper, DebugKeeper):
-                self._keeper.credit_to_host(memory, address)
-            return address
+            return self._malloc(memory, nbytes)
 
     def free(self, p: int, *, stream: Any = None) -> None:
         """Free a block from the host. On a GPU each call launches a kernel.
@@ -288,9 +278,7 @@ class Heap(KernelArgument):
         """
         p = integer(p, "p")
         with self._access(stream) as memory:
-            operation = KINDS[self._kind].operations.host_free
-            if p and not (0 < p <= INT64_MAX and self._call(memory, operation, p)):
-                raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
+            self._free(memory, p)
 
     def read(
         self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
@@ -459,6 +447,24 @@ class Heap(KernelArgument):
                     self._call(memory, KINDS[self._kind].operations.host_free, p)
             yield memory
 
+    def _malloc(self, memory: Access, nbytes: int) -> int:
+        operation = KINDS[self._kind].operations.host_malloc
+        address = self._call(memory, operation, min(nbytes, INT64_MAX))
+        if address == 0:
+            now = self._keeper.occupancy(memory, 0)
+            raise HeapExhaustedError(
+                f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
+                f"and the largest free block is {format_size(now.largest_free_block)}"
+            )
+        if isinstance(self._keeper, DebugKeeper):
+            self._keeper.credit_to_host(memory, address)
+        return address
+
+    def _free(self, memory: Access, p: int) -> None:
+        operation = KINDS[self._kind].operations.host_free
+        if p and not (0 < p <= INT64_MAX and self._call(memory, operation, p)):
+            raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
+
     def _call(self, memory: Access, operation: Work, value: int) -> int:
         return memory.call(operation, self, value, self._handle.origin + report.MAILBOX)
 
@@ -485,6 +491,8 @@ class Tenancy:
         self.heap, self.lock, self._epoch = heap, heap._lock, heap._epoch
         self.access = heap._access
         """A context manager that waits for `stream`, or for all streams, and yields an `Access`."""
+        self.malloc, self.free = heap._malloc, heap._free
+        """As the heap's methods, through an `Access` that the tenant already has."""
         self.require_usable_by_kernels = heap._require_usable
 
     def ended_by(self) -> str | None:

@@ -10,6 +10,7 @@ from .._base.errors import (
     InvalidListError,
     InvalidRowError,
     InvalidStoreError,
+    InvalidWriterError,
     WrongHeapError,
 )
 from .._core import report
@@ -39,6 +40,9 @@ _MISUSES = {
         InvalidStoreError,
         "store() of {0:#x}, which was no live list or array of this heap",
     ),
+    report.BUSY_ROW: (InvalidWriterError, "a change to row {1} while another writer had it open"),
+    report.CLOSED_WRITER: (InvalidWriterError, "an append to row {1} through a closed writer"),
+    report.EMPTY_ROW: (EmptyPopError, "pop() from row {1}, which was empty"),
     report.WRONG_KIND: (
         WrongHeapError,
         "from C++ that was linked for another strategy or debug setting",

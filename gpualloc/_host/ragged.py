@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._base.errors import HeapClosedError, HeapExhaustedError
+from .._base.errors import HeapClosedError, HeapExhaustedError, InvalidWriterError
 from .._base.sizes import integer
 from .._compiler.arrays import host_address
 from .._compiler.container_types import (
@@ -18,19 +18,25 @@ from .._compiler.container_types import (
 )
 from .._compiler.dtypes import item_dtype, numba_item
 from .._compiler.handle_type import ContainerArgument, KernelArgument
-from .._compiler.items import simulated_get, simulated_put, simulated_value
+from .._compiler.items import simulated_extend, simulated_get, simulated_put, simulated_value
 from .._compiler.launch import to_host
-from .._containers import chunks
+from .._compiler.row_type import row_method
+from .._compiler.sequences import simulated_sequence
+from .._compiler.writer_type import opening_method
+from .._containers import chunks, offsets, slabs
 from .._containers.packing import pack
 from .._containers.rows import Rows
-from .._device.blocks import selecting
+from .._device.blocks import as_int64, selecting
 from .._device.containers import Container
 from .._device.lists import HeapList
+from .._device.rows import Row, Writer
 from .._linked.kinds import KINDS
 from .._memory import Access
 from .._primitives.instruction import F
-from . import formats
+from . import csr, formats
 from .heap import Heap, Tenancy
+
+_OPEN = selecting(lambda kind: kind.writers.open)
 
 
 def _compiled_as(work: Callable[[Rows], Any], form: Form = Form.PLAIN) -> Callable[[F], F]:
@@ -40,9 +46,10 @@ def _compiled_as(work: Callable[[Rows], Any], form: Form = Form.PLAIN) -> Callab
 class Ragged(ContainerArgument, Container):
     """Rows of different lengths in a heap, which kernels fill and the host exports.
 
-    Pass it to kernels as an argument. They call `append`, `store`, `length`, `get` and `set`, and
-    the host calls the other methods, which wait for kernels as a heap's do. `len(r)` is the number
-    of rows in both places.
+    Pass it to kernels as an argument. A thread that has a row to itself fills it through `writer`,
+    and threads that share rows call `append`. Later kernels read through `row`. The methods whose
+    description does not begin "In a kernel" are the host's, and wait for kernels as a heap's do.
+    `len(r)` is the number of rows in both places.
 
     The rows last across launches. Their memory is held until `free()`, the end of a `with` block,
     or the heap's `reset()` or `close()`; garbage collection does not free it. Any use after that
@@ -85,10 +92,97 @@ class Ragged(ContainerArgument, Container):
             )
         self._tenancy = Tenancy(h)
         with self._tenancy.access(None) as memory:
-            self._table = h.malloc(chunks.table_bytes(self._rows))
-            memory.zero(self._table, chunks.table_bytes(self._rows))
+            self._table_bytes = chunks.table_bytes(self._rows) + slabs.book_bytes(self._rows)
+            self._table = self._tenancy.malloc(memory, self._table_bytes)
+            memory.zero(self._table, self._table_bytes)
         kind = ragged_type(h._numba_type_, numba_item(self._dtype, "Ragged"))
         super().__init__(h, (self._table, self._rows), kind)
+
+    @classmethod
+    def from_csr(cls, h: Heap, offsets: Any, values: Any) -> "Ragged":
+        """Make a `Ragged` from a copy of rows in compressed sparse row form.
+
+        Args:
+            h: The heap that holds the rows.
+            offsets: Integers, one more than there are rows. Row i is
+                `values[offsets[i]:offsets[i + 1]]`.
+            values: The items, whose dtype the `Ragged` takes. Both can be host or device arrays.
+
+        Returns:
+            The new `Ragged`.
+
+        Raises:
+            ValueError: An offset is negative, less than the one before, or past the values' end.
+            HeapExhaustedError: The heap has no room. It is then left as it was.
+            TypeError: The offsets are not integers, or kernels cannot use the values' dtype.
+        """
+        if not isinstance(h, Heap):
+            raise TypeError(f"Ragged.from_csr() takes a heap first, not {type(h).__name__}")
+        with Tenancy(h).access(None) as memory:
+            given = csr.source(memory, offsets, values)
+            self = cls(h, given.offsets.array.size - 1, given.values.array.dtype)
+            try:
+                csr.load(memory, h, self._as_table(), given)
+            except BaseException:
+                self.free()
+                raise
+        return self
+
+    @opening_method(_OPEN)
+    def writer(self, row: int) -> Writer:
+        """In a kernel: open one thread's fast way to add to the end of a row.
+
+        No other thread may use the row until the writer is closed. The writer can be passed to
+        device functions, but not returned from the function that opened it. It has:
+
+        - `append(x)`, as `Ragged.append`, which returns False if the item was dropped.
+        - `extend(items)`, which appends each item of a 1-d array or a `HeapList`, and returns
+          False if any was dropped.
+        - `len(w)`, the number of items that this writer has taken.
+        - `close()`, after which the items are the row's. A second call does nothing.
+
+        Args:
+            row: The row's number, from 0.
+
+        Returns:
+            The writer. If the row does not exist or has an open writer, this one takes nothing.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+            InvalidWriterError: Later, from `Heap.check()`, if the row had an open writer or an
+                item came after `close()`. Also from the exports, if a writer was never closed.
+
+        Example:
+            w = r.writer(i)
+            for d in range(1, i + 1):
+                if i % d == 0:
+                    w.append(d)
+            w.close()
+        """
+        state = self._run(_OPEN, "writer", self._dtype.itemsize, as_int64(row, "writer(): row"))
+        return Writer(self, self._own, self._dtype, state)
+
+    @row_method
+    def row(self, row: int) -> Row:
+        """In a kernel: refer to what earlier launches put in a row, without a copy.
+
+        The result supports `len(items)`, `if items:`, `for x in items`, `items[k]` as `get` and
+        `items[k] = x` as `set`. Iteration is the fast way to read a whole row.
+
+        Args:
+            row: The row's number, from 0.
+
+        Returns:
+            The row. If there is no such row, it has no items.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if a row that does not exist was used.
+
+        Example:
+            for x in r.row(i):
+                total += x
+        """
+        return Row(self, (*self._own, as_int64(row, "row(): row")), self._dtype)
 
     @_compiled_as(lambda rows: rows.append, Form.PUT)
     def append(self, row: int, x: Any) -> bool:
@@ -109,6 +203,54 @@ class Ragged(ContainerArgument, Container):
         """
         value = simulated_value(x, self._dtype, "append(): x")
         return simulated_put(self._interpret("append", row=row), value)
+
+    @_compiled_as(lambda rows: rows.extend, Form.EXTEND)
+    def extend(self, row: int, items: Any) -> bool:
+        """In a kernel: add all the items of an array or a list at the end of a row, or none.
+
+        Any number of threads may extend and append to one row at once. The items stay together.
+
+        Args:
+            row: The row's number, from 0.
+            items: A 1-d array or a `HeapList`. Each item is cast as by `append`.
+
+        Returns:
+            True, or False if the items were dropped for want of memory or there is no such row.
+
+        Raises:
+            HeapExhaustedError: Later, from `Heap.check()` and the exports, if they were dropped.
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+        """
+        values = simulated_sequence(items, self._dtype, "extend(): items")
+        return simulated_extend(self._interpret("extend", len(values), row=row), values)
+
+    @_compiled_as(lambda rows: rows.pop, Form.COPY)
+    def pop(self, row: int) -> Any:
+        """In a kernel: remove a row's last item. No other thread may use the row during the call.
+
+        Args:
+            row: The row's number, from 0.
+
+        Returns:
+            The item, or zero if there is none. A record is a copy, as from `HeapList.pop`.
+
+        Raises:
+            EmptyPopError: Later, from `Heap.check()`, if the row was empty.
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+        """
+        return simulated_get(self._interpret("pop", row=row), self._dtype, copy=True)
+
+    @_compiled_as(lambda rows: rows.clear)
+    def clear_row(self, row: int) -> None:
+        """In a kernel: empty a row. No other thread may use the row during the call.
+
+        Args:
+            row: The row's number, from 0.
+
+        Raises:
+            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+        """
+        self._interpret("clear_row", row=row)
 
     @_compiled_as(lambda rows: rows.store, Form.GIVE)
     def store(self, row: int, items: Any) -> bool:
@@ -205,14 +347,37 @@ class Ragged(ContainerArgument, Container):
             The number of items dropped since the `Ragged` was made or cleared.
         """
         with self._tenancy.access(stream) as memory:
-            return self._count_dropped(memory)
+            self._require_current()
+            return int(memory.read(self._table + chunks.DROPPED, 8).view(np.int64)[0])
 
-    def to_csr(self, *, partial: bool = False, stream: Any = None) -> tuple[Any, Any]:
+    def lengths(self, *, stream: Any = None) -> Any:
+        """Count the items in each row.
+
+        Args:
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            An int64 array, of the kind that `to_csr` returns.
+
+        Raises:
+            InvalidWriterError: A writer was never closed.
+        """
+        with self._tenancy.access(stream) as memory:
+            self._add_up(memory, partial=True)
+            (lengths,) = memory.new_results((self._rows, np.dtype(np.int64)))
+            memory.each(offsets.write_length, self._rows, *self._as_table()[1:], lengths.address)
+            return lengths.array
+
+    def to_csr(
+        self, *, partial: bool = False, stream: Any = None, out: tuple[Any, Any] | None = None
+    ) -> tuple[Any, Any]:
         """Copy all the rows into one array outside the heap, in compressed sparse row form.
 
         Args:
             partial: Whether to export the remaining items if some were dropped.
             stream: The stream to wait for and work on. The default is to wait for all.
+            out: Your own `(offsets, values)` to fill, as contiguous 1-d arrays of any library. The
+                offsets are int64 or int32. The result is then these arrays, cut to size.
 
         Returns:
             `(offsets, values)`, where row i is `values[offsets[i]:offsets[i + 1]]` and `offsets`
@@ -222,18 +387,19 @@ class Ragged(ContainerArgument, Container):
         Raises:
             HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
                 for the result.
+            InvalidWriterError: A writer was never closed. The other exports raise this too.
+            ValueError: An array of `out` is too short. The message gives the length needed.
+            TypeError: An array of `out` has another dtype.
 
         Example:
             offsets, values = r.to_csr()
-            lengths = cupy.diff(cupy.asarray(offsets))
+            largest = cupy.asarray(values).max()
         """
         with self._tenancy.access(stream) as memory:
-            if (dropped := self._count_dropped(memory)) and not partial:
-                raise HeapExhaustedError(
-                    f"the heap ran out, and the Ragged dropped {dropped} of its items; "
-                    "use a larger heap, or partial=True to export the rest"
-                )
-            return pack(memory, self._handle.origin, self._table, self._rows, self._dtype)
+            sums = self._add_up(memory, partial)
+            if out is not None:
+                return csr.pack_into(memory, self._as_table(), sums, self._dtype, out)
+            return pack(memory, self._as_table(), sums, self._dtype)
 
     def to_list(self, *, partial: bool = False, stream: Any = None) -> list[list[Any]]:
         """Copy the rows to the host, as Python lists.
@@ -295,10 +461,8 @@ class Ragged(ContainerArgument, Container):
             stream: The stream to wait for and work on. The default is to wait for all.
         """
         with self._tenancy.access(stream) as memory:
-            self._require_current()
-            clear_each = KINDS[self._kind].rows.clear_each
-            memory.each(clear_each, self._rows, self._tenancy.heap, self._table, self._rows)
-            memory.zero(self._table + chunks.DROPPED, 8)
+            self._free_rows(memory)
+            memory.zero(self._table, self._table_bytes)
 
     def free(self, *, stream: Any = None) -> None:
         """Give all its memory back to the heap. Leaving a `with` block calls this.
@@ -310,8 +474,9 @@ class Ragged(ContainerArgument, Container):
         """
         with self._tenancy.lock:
             if self._table and not self._tenancy.ended_by():
-                self.clear(stream=stream)
-                self._tenancy.heap.free(self._table, stream=stream)
+                with self._tenancy.access(stream) as memory:
+                    self._free_rows(memory)
+                    self._tenancy.free(memory, self._table)
             self._table = 0
 
     def __enter__(self) -> "Ragged":
@@ -342,9 +507,30 @@ class Ragged(ContainerArgument, Container):
         if self._tenancy.ended_by() == "reset":
             raise HeapClosedError("the Ragged's memory went at its heap's reset(); make a new one")
 
-    def _count_dropped(self, memory: Access) -> int:
+    def _as_table(self) -> offsets.Table:
         self._require_current()
-        return int(memory.read(self._table + chunks.DROPPED, 8).view(np.int64)[0])
+        return offsets.Table(self._handle.origin, self._table, self._rows, self._dtype.itemsize)
+
+    def _add_up(self, memory: Access, partial: bool) -> offsets.Sums:
+        """The rows' total length, or an error if they are not fit for an export."""
+        sums = offsets.add_up(memory, self._as_table())
+        if sums.open_rows:
+            raise InvalidWriterError(
+                f"a writer was never closed on {sums.open_rows} of the rows, such as row "
+                f"{sums.an_open_row}; call w.close() on every path through the kernel"
+            )
+        if sums.dropped and not partial:
+            raise HeapExhaustedError(
+                f"the heap ran out, and the Ragged dropped {sums.dropped} of its items; "
+                "use a larger heap, or partial=True to export the rest"
+            )
+        return sums
+
+    def _free_rows(self, memory: Access) -> None:
+        self._require_current()
+        free_each, h = KINDS[self._kind].rows.free_each, self._tenancy.heap
+        for of_slabs, count in enumerate((self._rows, slabs.most_slabs(self._rows))):
+            memory.each(free_each, count, h, self._table, self._rows, of_slabs)
 
     def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         offsets, values = self.to_csr(partial=partial, stream=stream)

@@ -13,7 +13,10 @@ from .._circular.layout import Ring
 from .._compiler.registry import large
 from .._containers.gathering import block_enterer
 from .._containers.lists import Lists, lists_for
-from .._containers.rows import Rows, rows_for
+from .._containers.loading import row_reserver
+from .._containers.rows import Rows, RowViews, row_views_for, rows_for
+from .._containers.supply import supply_for
+from .._containers.writers import Writers, writers_for
 from .._core.operations import Operations, operations_for
 from .._core.strategy import Strategy
 from .._debug.allocator import guard
@@ -28,16 +31,24 @@ class Kind(NamedTuple):
     operations: Operations
     lists: Lists
     rows: Rows
+    row_views: RowViews
+    writers: Writers
     enter_block: Callable[..., None]
+    reserve_row: Callable[..., None]
 
 
-def _kind(strategy: Strategy, max_copies: int) -> Kind:
+def _kind(strategy: Strategy, debug: bool) -> Kind:
+    max_copies = 1 if debug else 4
     large(strategy.malloc, max_copies)
     large(strategy.free, max_copies)
     operations = operations_for(strategy)
     lists = lists_for(strategy, operations)
-    rows = rows_for(strategy, operations, lists)
-    return Kind(strategy, operations, lists, rows, block_enterer(strategy))
+    # On a debug heap every chunk is a block, so that it has guards and an owner of its own.
+    supply = supply_for(strategy, operations, has_slabs=not debug)
+    rows, writers = rows_for(strategy, operations, lists, supply), writers_for(strategy, supply)
+    views = row_views_for(strategy, rows)
+    entering = block_enterer(strategy), row_reserver(strategy)
+    return Kind(strategy, operations, lists, rows, views, writers, *entering)
 
 
 _SCATTER = Strategy(
@@ -48,8 +59,8 @@ _CIRCULAR = Strategy(
 )
 STRATEGIES = {strategy.name: strategy for strategy in (_SCATTER, _CIRCULAR)}
 GUARDED = {name: guard(strategy) for name, strategy in STRATEGIES.items()}
-KINDS = {name: _kind(strategy, max_copies=4) for name, strategy in STRATEGIES.items()} | {
-    each.strategy.name: _kind(each.strategy, max_copies=1) for each in GUARDED.values()
+KINDS = {name: _kind(strategy, debug=False) for name, strategy in STRATEGIES.items()} | {
+    each.strategy.name: _kind(each.strategy, debug=True) for each in GUARDED.values()
 }
 
 

@@ -19,13 +19,6 @@ Work = Callable[[Any, int], int]
 Ints = NDArray[np.int64]
 
 
-class Csr(NamedTuple):
-    offsets: Any
-    values: Any
-    offsets_address: int
-    values_address: int
-
-
 class Located(NamedTuple):
     array: Any
     """It keeps the memory, and has a NumPy array's shape, strides and dtype."""
@@ -33,7 +26,10 @@ class Located(NamedTuple):
 
 
 class Access(Protocol):
-    """Reads, writes and calls, in order. All but `each` have finished when they return."""
+    """Reads, writes and calls, in order.
+
+    `zero` and `each` may still be running when they return, but not after the access has ended.
+    """
 
     lanes: int
     """How many consecutive indices of `each` run together as a warp."""
@@ -60,11 +56,14 @@ class Access(Protocol):
     def scratch(self, nbytes: int) -> int:
         """The address of such memory, which lasts until the next call of this."""
 
-    def new_csr(self, rows: int, items: int, dtype: np.dtype[Any]) -> Csr:
-        """Room there for the offsets of `rows` rows, and for their items."""
+    def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
+        """A 1-d array there for each length and dtype, to be given to the user."""
 
     def locate(self, given: Any) -> Located:
         """An array, or a copy of it, where the heap's tasks can read it."""
+
+    def reaches(self, given: Any) -> bool:
+        """Whether `locate` needs no copy for this array."""
 
 
 class Memory(Protocol):

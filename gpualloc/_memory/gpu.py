@@ -23,6 +23,7 @@ from .driver import (
     stream_handle,
 )
 from .gpu_access import StreamAccess
+from .gpu_results import Results
 from .gpu_view import DeviceView
 from .limits import OLDEST_CAPABILITY, share_of_free
 
@@ -59,15 +60,16 @@ class Card:
                         f"cannot reserve a heap of {format_size(nbytes)}: GPU {self.device} "
                         f"has {format_size(free)} free, of {format_size(total)}"
                     )
-            return DeviceMemory(int(checked(result)), self.device)
+            return DeviceMemory(int(checked(result)), nbytes, self.device)
 
 
 class DeviceMemory:
-    def __init__(self, address: int, device: int | None) -> None:
+    def __init__(self, address: int, nbytes: int, device: int | None) -> None:
         self.address, self._device = address, device
         self._buffer = _buffer_id(address)
         self._capability = tuple(cuda.gpus[device].compute_capability)
         self._scratch: dict[str, Any] = {}
+        self._results = Results(limit=nbytes + nbytes // 8)
         self._context = checked(driver.cuCtxGetCurrent())
         # At exit the driver reclaims everything, and may already have shut down.
         weakref.finalize(self, _release, address, self._buffer, self._context).atexit = False
@@ -93,11 +95,15 @@ class DeviceMemory:
         handle = 0 if stream is None else stream_handle(stream)
         self._require_mapped()
         with cuda.gpus[self._device]:
-            wait = (
-                driver.cuCtxSynchronize() if stream is None else driver.cuStreamSynchronize(handle)
-            )
-            checked(wait)
-            yield StreamAccess(handle, self._capability, self._scratch)
+            if stream is None:
+                self._results.wait_for_the_device(lambda: checked(driver.cuCtxSynchronize()))
+            else:
+                checked(driver.cuStreamSynchronize(handle))
+            access = StreamAccess(handle, self._capability, self._scratch, self._results)
+            try:
+                yield access
+            finally:
+                access.wait()
 
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
         return DeviceView.over(address, shape, dtype, owner=self)

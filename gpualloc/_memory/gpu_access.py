@@ -1,5 +1,6 @@
 """The host's reads, writes and launches on one stream."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,12 @@ from cuda.bindings import driver
 from numba import cuda
 from numpy.typing import NDArray
 
-from .._base.errors import HeapExhaustedError
-from .._base.sizes import format_size, round_up
+from .._base.sizes import round_up
 from .._compiler.handle_type import KernelArgument
-from .._compiler.runtime import CudaAPIError
 from .._compiler.tasks import as_words
-from . import Csr, Ints, Located, Work, gpu_tasks
-from .driver import OUT_OF_MEMORY, checked, free_and_total_bytes
+from . import Ints, Located, Work, gpu_tasks
+from .driver import checked
+from .gpu_results import Results
 from .gpu_view import DeviceView
 
 _VALUES_AT_ONCE, _ALIGNMENT = 1 << 20, 512
@@ -23,12 +23,19 @@ _VALUES_AT_ONCE, _ALIGNMENT = 1 << 20, 512
 class StreamAccess:
     lanes = 32
 
-    def __init__(self, stream: int, capability: tuple[int, int], kept: dict[str, Any]) -> None:
+    def __init__(
+        self, stream: int, capability: tuple[int, int], kept: dict[str, Any], results: Results
+    ) -> None:
         """`kept` holds scratch memory from one access to the next."""
         self._stream, self._capability, self._kept = stream, capability, kept
+        self._results, self._is_busy = results, False
+
+    def _start(self, result: tuple[Any, ...]) -> None:
+        checked(result)
+        self._is_busy = True
 
     def _finish(self, result: tuple[Any, ...]) -> None:
-        checked(result)
+        self._start(result)
         self.wait()
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
@@ -40,7 +47,7 @@ class StreamAccess:
         self._finish(driver.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, self._stream))
 
     def zero(self, address: int, nbytes: int) -> None:
-        self._finish(driver.cuMemsetD8Async(address, 0, nbytes, self._stream))
+        self._start(driver.cuMemsetD8Async(address, 0, nbytes, self._stream))
 
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         for start, half in ((address, word & 0xFFFF_FFFF), (address + 4, word >> 32)):
@@ -61,26 +68,24 @@ class StreamAccess:
         return results
 
     def _map_at(self, scratch: int, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        self.write(scratch, np.ascontiguousarray(values))
+        values = np.ascontiguousarray(values)
+        self._start(
+            driver.cuMemcpyHtoDAsync(scratch, values.ctypes.data, values.nbytes, self._stream)
+        )
         self.each(function, values.size, heap, scratch)
         return self.read(scratch, values.nbytes).view(np.int64)
 
     def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
         gpu_tasks.launch(task, self._capability, self._stream, n, as_words(args))
+        self._is_busy = True
 
     def wait(self) -> None:
-        checked(driver.cuStreamSynchronize(self._stream))
+        if self._is_busy:
+            self._is_busy = False
+            checked(driver.cuStreamSynchronize(self._stream))
 
     def new_bytes(self, nbytes: int) -> tuple[Any, int]:
-        try:
-            memory = cuda.current_context().memalloc(nbytes)
-        except CudaAPIError as error:
-            if error.code != OUT_OF_MEMORY:
-                raise
-            free = format_size(free_and_total_bytes()[0])
-            raise HeapExhaustedError(
-                f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
-            ) from None
+        memory = self._results.allocate(nbytes)
         return memory, int(memory.device_pointer_value)
 
     def scratch(self, nbytes: int) -> int:
@@ -88,16 +93,22 @@ class StreamAccess:
             self._kept["scratch"] = self.new_bytes(nbytes)
         return int(self._kept["scratch"][1])
 
-    def new_csr(self, rows: int, items: int, dtype: np.dtype[Any]) -> Csr:
-        # An allocation takes as long as copying a gigabyte, so the two arrays share one.
-        split = round_up(8 * (rows + 1), _ALIGNMENT)
-        memory, address = self.new_bytes(split + items * dtype.itemsize)
-        offsets = DeviceView((rows + 1,), (8,), np.dtype(np.int64), gpu_data=memory.view(0, split))
-        values = DeviceView((items,), (dtype.itemsize,), dtype, gpu_data=memory.view(split))
-        return Csr(offsets, values, address, address + split)
+    def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
+        sizes = (round_up(length * dtype.itemsize, _ALIGNMENT) for length, dtype in forms)
+        *starts, total = itertools.accumulate(sizes, initial=0)
+        memory, address = self._results.take(total)
+        arrays = []
+        for start, (length, dtype) in zip(starts, forms, strict=True):
+            part = memory.view(start, start + length * dtype.itemsize)
+            array = DeviceView((length,), (dtype.itemsize,), dtype, gpu_data=part)
+            arrays.append(Located(array, address + start))
+        return arrays
+
+    def reaches(self, given: Any) -> bool:
+        return hasattr(given, "__cuda_array_interface__")
 
     def locate(self, given: Any) -> Located:
-        if hasattr(given, "__cuda_array_interface__"):
+        if self.reaches(given):
             array = cuda.as_cuda_array(given)
             return Located(array, int(array.__cuda_array_interface__["data"][0]))
         array = np.ascontiguousarray(given)

@@ -19,7 +19,7 @@ from .._base.sizes import format_size
 from .._compiler import tasks
 from .._compiler.arrays import host_array
 from .._compiler.handle_type import KernelArgument
-from . import Csr, Ints, Located, Work
+from . import Ints, Located, Work
 
 _INDICES_AT_ONCE = 1024
 
@@ -127,9 +127,11 @@ class HostMemory:
         self._scratch, address = self.new_bytes(nbytes)
         return address
 
-    def new_csr(self, rows: int, items: int, dtype: np.dtype[Any]) -> Csr:
-        offsets, values = np.empty(rows + 1, np.int64), np.empty(items, dtype)
-        return Csr(offsets, values, offsets.ctypes.data, values.ctypes.data)
+    def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
+        return [self.locate(np.empty(length, dtype)) for length, dtype in forms]
+
+    def reaches(self, given: Any) -> bool:
+        return True
 
     def locate(self, given: Any) -> Located:
         array = np.asarray(given)

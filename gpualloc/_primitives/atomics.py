@@ -1,6 +1,10 @@
 """Atomic accesses to a signed word at an address, named for their width and memory order.
 
 Words are 64 bits unless the name says 32. A read-modify-write returns the value it found.
+Beside the usual orders there are two weaker ones. *Consume* orders only later stores to an address
+that is worked out from the value found. No processor can make those early, so the GPU needs no
+acquire, which would empty its L1 cache. A *cached* load may return an old value, and is for hints.
+
 Called from Python, as in the simulator, they share one lock.
 """
 
@@ -58,9 +62,11 @@ def _atomic(operation: str, bits: int, order: str) -> Callable[..., int]:
 
 load_relaxed = _atomic("load", 64, "relaxed")
 load_acquire = _atomic("load", 64, "acquire")
+load_cached = _atomic("load", 64, "cached")
 store_relaxed = _atomic("store", 64, "relaxed")
 store_release = _atomic("store", 64, "release")
 fetch_add_relaxed = _atomic("add", 64, "relaxed")
+fetch_add_consume = _atomic("add", 64, "consume")
 fetch_add_acquire = _atomic("add", 64, "acquire")
 fetch_add_release = _atomic("add", 64, "release")
 fetch_or_relaxed = _atomic("or", 64, "relaxed")

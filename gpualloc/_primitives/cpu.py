@@ -8,7 +8,8 @@ from .instruction import call_external
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS_SPACE = 0
-_LLVM_NAMES = {"relaxed": "monotonic", "min": "umin", "exch": "xchg"}
+_LLVM_NAMES = {"relaxed": "monotonic", "cached": "monotonic", "consume": "acquire"}
+_LLVM_NAMES |= {"min": "umin", "exch": "xchg"}
 
 
 def pointer(builder: Any, address: Any, kind: Any) -> Any:

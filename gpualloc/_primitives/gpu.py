@@ -10,6 +10,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS_SPACE = 1
 """NVVM's number for global memory. With it, an access need not test for shared or local memory."""
 _CONSTRAINT = {32: "r", 64: "l"}
+_WEAK_ORDERS = {"consume": "relaxed.gpu", "cached": "relaxed.cta"}
 
 
 def _ptx(builder: Any, text: str, result: Any, *args: Any) -> Any:
@@ -28,7 +29,7 @@ def pointer(builder: Any, address: Any, kind: Any) -> Any:
 
 def access(builder: Any, operation: str, bits: int, order: str, address: Any, *values: Any) -> Any:
     word = ir.IntType(bits)
-    scope = f"{order}.gpu.global"
+    scope = _WEAK_ORDERS.get(order, f"{order}.gpu") + ".global"
     if operation == "load":
         return _ptx(builder, f"ld.{scope}.b{bits} $0, [$1];", word, address)
     if operation == "store":

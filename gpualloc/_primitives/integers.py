@@ -1,4 +1,6 @@
-"""Single instructions on unsigned 32-bit integers, the same on GPU and CPU."""
+"""Small operations on unsigned integers, mostly of 32 bits, the same on GPU and CPU."""
+
+from typing import Any
 
 from llvmlite import ir
 
@@ -66,3 +68,22 @@ def smaller(x: I32, y: I32) -> I32:
 def scramble(x: I32) -> I32:
     """A 16-bit multiplicative hash."""
     return ((x * 0x9E37_79B1) & _MASK) >> 16
+
+
+def _emit_shift_in(_: Any, builder: Any, low: Any, high: Any, bits: Any, nbytes: Any) -> list[Any]:
+    n = builder.mul(nbytes, _I64(8))
+
+    def joined(lower: Any, upper: Any) -> Any:
+        kept = builder.lshr(builder.lshr(lower, builder.sub(n, _I64(1))), _I64(1))  # n may be 64
+        return builder.or_(kept, builder.shl(upper, builder.sub(_I64(64), n)))
+
+    return [joined(low, high), joined(high, bits)]
+
+
+@instruction(_emit_shift_in)
+def shift_in(low: int, high: int, bits: int, nbytes: int) -> tuple[int, int]:
+    """Shift two 64-bit words right by 1 to 8 bytes. The low bytes of `bits` fill the top."""
+    whole = (
+        sum(word % (1 << 64) << 64 * k for k, word in enumerate((low, high, bits))) >> 8 * nbytes
+    )
+    return whole % (1 << 64), (whole >> 64) % (1 << 64)

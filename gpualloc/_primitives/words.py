@@ -26,6 +26,20 @@ def store(address: int, value: int) -> None:
     ctypes.c_int64.from_address(address).value = value
 
 
+def _emit_store_pair(target: Any, builder: Any, address: Any, *words: Any) -> None:
+    pair = ir.VectorType(_I64, 2)(None)
+    for k, word in enumerate(words):
+        pair = builder.insert_element(pair, word, ir.IntType(32)(k))
+    builder.store(pair, target.pointer(builder, address, pair.type), align=16)
+
+
+@instruction(_emit_store_pair)
+def store_pair(address: int, low: int, high: int) -> None:
+    """Store two words at once, at a multiple of 16."""
+    store(address, low)
+    store(address + 8, high)
+
+
 def _narrow_load(bits: int) -> Callable[[int], int]:
     kind, word_at = ir.IntType(bits), getattr(ctypes, f"c_uint{bits}").from_address
 

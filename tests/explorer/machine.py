@@ -12,7 +12,7 @@ from greenlet import getcurrent, greenlet
 
 _ATOMIC_NAME = re.compile(
     r"(load|store|fetch_add|fetch_or|fetch_and|fetch_min|fetch_max|exchange|cas)(32)?_"
-    r"(relaxed|acquire|release|acq_rel)"
+    r"(relaxed|cached|consume|acquire|release|acq_rel)"
 )
 _UPDATES = {
     "store": lambda old, new: new,

@@ -1,0 +1,149 @@
+"""Moving rows between a table and the user's own arrays, in compressed sparse row form."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.errors import HeapExhaustedError
+from .._compiler.handle_type import KernelArgument
+from .._containers import loading, packing
+from .._containers import offsets as running
+from .._containers.offsets import Sums, Table
+from .._containers.packing import OFFSETS_DTYPE
+from .._linked.kinds import KINDS
+from .._memory import Access, Located
+from .gather import as_words, integers
+
+
+class Source(NamedTuple):
+    """A CSR that has been checked, where the heap's tasks can read it."""
+
+    offsets: Located
+    values: Located
+    first: int
+    """The first offset."""
+
+
+def source(memory: Access, offsets: Any, values: Any) -> Source:
+    offsets, values = integers(memory, offsets, "offsets"), _as_array(memory, values)
+    if offsets.array.size == 0:
+        raise ValueError("offsets is empty, but needs one entry more than there are rows")
+    if values.ndim != 1:
+        raise ValueError(f"values must have one dimension, but has the shape {values.shape}")
+    findings = memory.scratch(loading.FINDINGS_BYTES)
+    memory.zero(findings, loading.FINDINGS_BYTES)
+    memory.each(loading.check_offset, offsets.array.size, *as_words(offsets), values.size, findings)
+    words = memory.read(findings, loading.FINDINGS_BYTES).view(np.int64).tolist()
+    faults, k, offset, previous, first = words
+    if faults:
+        offset = offset % (1 << 64) if offsets.array.dtype.kind == "u" else offset
+        cause = f"less than the {previous} before it" if offset >= 0 else "negative"
+        if offset > values.size:
+            cause = f"past the end of the {values.size} values"
+        raise ValueError(f"offsets[{k}] is {offset}, which is {cause}")
+    return Source(offsets, _without_gaps(memory, memory.locate(values)), first)
+
+
+def _as_array(memory: Access, given: Any) -> Any:
+    """An object with a NumPy array's attributes, which shares the memory of an array."""
+    on_device = hasattr(given, "__cuda_array_interface__")
+    return memory.locate(given).array if on_device else np.asarray(given)
+
+
+def _has_gaps(array: Any) -> bool:
+    return bool(array.size > 1 and array.strides[0] != array.dtype.itemsize)
+
+
+def _without_gaps(memory: Access, values: Located) -> Located:
+    array = values.array
+    if not _has_gaps(array):
+        return values
+    (copy,) = memory.new_results((array.size, array.dtype))
+    addresses = copy.address, values.address
+    memory.each(loading.close_up, array.size, *addresses, array.strides[0], array.dtype.itemsize)
+    memory.wait()  # until then `values` must stay
+    return copy
+
+
+def load(memory: Access, h: KernelArgument, table: Table, given: Source) -> None:
+    """Fill a table of empty rows."""
+    memory.each(KINDS[h._kind].reserve_row, table.rows, h, *table[1:], *as_words(given.offsets))
+    sums = running.add_up(memory, table)
+    if sums.dropped:
+        raise HeapExhaustedError(
+            f"the heap has no room for {sums.dropped} of the {sums.dropped + sums.total} values; "
+            "use a larger heap"
+        )
+    (offsets,) = memory.new_results((table.rows + 1, OFFSETS_DTYPE))
+    running.write(memory, sums, offsets.address)
+    values = given.values.address + given.first * table.itemsize
+    packing.copy(memory, table, sums.total, offsets.address, values, into_rows=True)
+
+
+def pack_into(
+    memory: Access, table: Table, sums: Sums, dtype: np.dtype[Any], out: Any
+) -> tuple[Any, Any]:
+    """As `packing.pack`, into the user's pair of arrays. Returns them cut to size."""
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise TypeError(f"out must be a pair of arrays (offsets, values), not {type(out).__name__}")
+    offsets = _Target(
+        memory, out[0], "offsets", table.rows + 1, [OFFSETS_DTYPE, np.dtype(np.int32)]
+    )
+    values = _Target(memory, out[1], "values", sums.total, [dtype])
+    if sums.total > np.iinfo(offsets.dtype).max:
+        raise ValueError(f"out's offsets are {offsets.dtype}, too narrow for {sums.total} items")
+    if max(offsets.bytes.start, values.bytes.start) < min(offsets.bytes.stop, values.bytes.stop):
+        raise ValueError("out's offsets and values overlap in memory")
+
+    is_narrow = offsets.dtype != OFFSETS_DTYPE
+    wide = memory.new_results((table.rows + 1, OFFSETS_DTYPE))[0] if is_narrow else offsets.place
+    running.write(memory, sums, wide.address)
+    packing.copy(memory, table, sums.total, wide.address, values.place.address)
+    if is_narrow:
+        memory.each(
+            running.write_narrow_offset, table.rows + 1, wide.address, offsets.place.address
+        )
+    return offsets.finish(), values.finish()
+
+
+class _Target:
+    """One of the user's arrays. A host array for a GPU's heap is filled through a copy."""
+
+    def __init__(
+        self, memory: Access, given: Any, name: str, length: int, dtypes: list[np.dtype[Any]]
+    ) -> None:
+        if not any(hasattr(given, each) for each in ("__array__", "__cuda_array_interface__")):
+            raise TypeError(f"out's {name} must be an array, not {type(given).__name__}")
+        array = _as_array(memory, given)
+        if array.dtype not in dtypes:
+            raise TypeError(
+                f"out's {name} must be {' or '.join(map(str, dtypes))}, not {array.dtype}"
+            )
+        if array.ndim != 1 or _has_gaps(array):
+            raise ValueError(
+                f"out's {name} must have one dimension, with no gaps between the items"
+            )
+        if array.size < length:
+            raise ValueError(
+                f"out's {name} must have a length of at least {length}, not {array.size}"
+            )
+        interface = getattr(given, "__cuda_array_interface__", None) or array.__array_interface__
+        address, is_read_only = interface["data"]
+        if is_read_only:
+            raise ValueError(f"out's {name} are read-only")
+        self._memory, self._given, self._array, self._length = memory, given, array, length
+        self.dtype, self.bytes = (
+            array.dtype,
+            range(address, address + length * array.dtype.itemsize),
+        )
+        self.place = (
+            Located(array, address)
+            if memory.reaches(array)
+            else memory.new_results((length, self.dtype))[0]
+        )
+
+    def finish(self) -> Any:
+        if self.place.array is not self._array:
+            data = self._memory.read(self.place.address, len(self.bytes))
+            self._array[: self._length] = data.view(self.dtype)
+        return self._given[: self._length]

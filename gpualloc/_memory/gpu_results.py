@@ -1,0 +1,83 @@
+"""Device memory for exports, which is used again once the user has dropped it."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from numba import cuda
+
+from .._base.errors import HeapExhaustedError
+from .._base.sizes import format_size, round_up
+from .._compiler.runtime import CudaAPIError
+from .driver import OUT_OF_MEMORY, free_and_total_bytes, numba_pointer
+
+_MOST_SPARES, _SMALLEST = 4, 1 << 16
+
+
+class _Loan:
+    """Every array over a result's memory refers to this."""
+
+
+class Results:
+    """A pool of at most a few *spares*, which together take no more than `limit` bytes.
+
+    A kernel on any stream may still use an array that has been dropped. So a spare is used only
+    after a wait for the whole device that began after it came back.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._waits_begun, self._waits_ended = limit, 0, 0
+        self._spares: dict[int, tuple[Any, int]] = {}
+        """By address: the memory, and the number of waits begun when it came back."""
+
+    def wait_for_the_device(self, wait: Callable[[], Any]) -> None:
+        self._waits_begun += 1
+        wait()
+        self._waits_ended = self._waits_begun
+
+    def take(self, nbytes: int) -> tuple[Any, int]:
+        """Numba's pointer to at least this much memory, and its address."""
+        nbytes = max(nbytes, _SMALLEST)
+        memory = self._take_spare(nbytes)
+        if memory is None:
+            try:  # A little more lets the memory serve a slightly larger result too.
+                memory = self.allocate(round_up(nbytes, 1 << nbytes.bit_length() - 5))
+            except HeapExhaustedError:
+                memory = self.allocate(nbytes)
+        loan, address = _Loan(), int(memory.device_pointer_value)
+        weakref.finalize(loan, Results._keep, weakref.ref(self), address, memory).atexit = False
+        return numba_pointer(cuda.current_context(), address, nbytes, owner=loan), address
+
+    def allocate(self, nbytes: int) -> Any:
+        """New memory from Numba. The spares are given up if it cannot be had otherwise."""
+        try:
+            return cuda.current_context().memalloc(nbytes)
+        except CudaAPIError as error:
+            if error.code != OUT_OF_MEMORY:
+                raise
+        if self._spares:
+            self._spares.clear()
+            return self.allocate(nbytes)
+        free = format_size(free_and_total_bytes()[0])
+        raise HeapExhaustedError(
+            f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
+        )
+
+    def _take_spare(self, nbytes: int) -> Any:
+        fitting = [
+            (memory.size, address)
+            for address, (memory, waits) in self._spares.copy().items()
+            if nbytes <= memory.size <= 2 * nbytes and waits < self._waits_ended
+        ]
+        return self._spares.pop(min(fitting)[1], (None,))[0] if fitting else None
+
+    @staticmethod
+    def _keep(owner: "weakref.ref[Results]", address: int, memory: Any) -> None:
+        """A finaliser, which can run in the middle of any other method, and on any thread."""
+        if (self := owner()) is None:
+            return
+        self._spares[address], total = (memory, self._waits_begun), 0
+        for count, (each, (spare, _)) in enumerate(reversed(self._spares.copy().items())):
+            total += spare.size
+            if count >= _MOST_SPARES or total > self._limit:
+                self._spares.pop(each, None)

@@ -19,6 +19,7 @@ from .workloads import STANDARD, Settings, measure
 _TABLES = {
     "compile": ["first_result"],
     "containers": ["containers", "numpy_kernels"],
+    "rows": ["whole_programs"],
     "programs": ["programs"],
     "pool": ["pool"],
     "cpp": ["cpp"],

@@ -202,7 +202,7 @@ def export(mean, skew, h, settings, variant=WRITER):
             raise VoidFigureError("the export is wrong")
         whole = median_wall_time(r.to_csr, settings)
         own = sum(device_times(r.to_csr, settings).values())
-    copy = sum(device_times(lambda: [array.copy() for array in csr], settings).values())
+    copy = sum(device_times(lambda: [_memcpy(array) for array in csr], settings).values())
     return {
         "longest row": int(np.diff(offsets).max()),
         "whole call, µs": whole,
@@ -210,6 +210,15 @@ def export(mean, skew, h, settings, variant=WRITER):
         "a copy, µs": copy,
         "÷ a copy": own / copy,
     }
+
+
+def _memcpy(array):
+    """CuPy's own `copy` runs a kernel, which takes twice as long as the driver's copy."""
+    if isinstance(array, np.ndarray):
+        return array.copy()
+    copy = array_library("cuda").empty_like(array)
+    copy.data.copy_from_device_async(array.data, array.nbytes)
+    return copy
 
 
 _PROFILER, _EVENTS = "the time in kernels and copies (CUPTI)", "events around the call"

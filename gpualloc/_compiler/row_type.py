@@ -82,54 +82,74 @@ class _RowIterator(types.SimpleIteratorType):  # type: ignore[misc]
         super().__init__(f"iter({row})", row.element)
 
 
+_COUNTERS = {
+    "cursor": types.int64,
+    "limit": types.int64,
+    "passed": types.int64,
+    "noted": types.int32,
+}
+"""The next item's address, the address after its run, the items up to there, and the work's own."""
+
+
 @register_model(_RowIterator)
 class _IteratorModel(models.StructModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _RowIterator) -> None:
-        counters = [(name, types.EphemeralPointer(types.int64)) for name in _COUNTERS]
-        super().__init__(manager, kind, [("row", kind.row), *counters])
+        members = [("row", kind.row), ("length", types.int64), ("ring", types.int64)]
+        members += [(name, types.EphemeralPointer(each)) for name, each in _COUNTERS.items()]
+        super().__init__(manager, kind, members)
 
 
-_COUNTERS = "cursor", "limit", "passed"
-"""The next item's address, the address after its run, and the number of items up to there."""
+def iterate_rows_by(select: Select, ring_words: int) -> None:
+    """The work is as `reading.next_run`, and gets a ring of so many words."""
 
-
-@lower_builtin("getiter", RowType)  # type: ignore[untyped-decorator]
-def _begin(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    iterator = context.make_helper(builder, sig.return_type)
-    iterator.row = args[0]
-    for name in _COUNTERS:
-        setattr(iterator, name, cgutils.alloca_once_value(builder, _I64(0)))
-    return iterator._getvalue()
-
-
-def iterate_rows_by(select: Select) -> None:
-    """The work returns the address of item k, and how many items lie together from there."""
+    @lower_builtin("getiter", RowType)  # type: ignore[untyped-decorator]
+    def begin(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        iterator = context.make_helper(builder, sig.return_type)
+        iterator.row = args[0]
+        iterator.length = context.get_function(len, signature(types.int64, *sig.args))(
+            builder, args
+        )
+        with builder.goto_entry_block():  # `alloca_once` would fill it with zeros
+            ring = builder.alloca(ir.ArrayType(_I64, ring_words))
+        iterator.ring = builder.ptrtoint(ring, _I64)
+        for name, kind in _COUNTERS.items():
+            setattr(
+                iterator, name, cgutils.alloca_once_value(builder, context.get_constant(kind, 0))
+            )
+        return iterator._getvalue()
 
     @lower_builtin("iternext", _RowIterator)  # type: ignore[untyped-decorator]
     def advance(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        iterator, kind = context.make_helper(builder, sig.args[0], args[0]), sig.args[0].row
+        it, kind = context.make_helper(builder, sig.args[0], args[0]), sig.args[0].row
         result, itemsize = (
             context.make_helper(builder, sig.return_type),
             size_of(context, kind.element),
         )
 
         def is_inside_a_run() -> Any:
-            return builder.icmp_signed(
-                "!=", builder.load(iterator.cursor), builder.load(iterator.limit)
-            )
+            return builder.icmp_signed("!=", builder.load(it.cursor), builder.load(it.limit))
 
-        with builder.if_then(builder.not_(is_inside_a_run()), likely=False):
-            passed, own = builder.load(iterator.passed), own_words(builder, kind, iterator.row)
-            run = call_on_heap(
-                context, builder, select(kind.heap_kind), iterator.row, *own, itemsize, passed
+        passed = builder.load(it.passed)
+        with (
+            builder.if_then(builder.not_(is_inside_a_run()), likely=False),
+            builder.if_then(builder.icmp_signed("<", passed, it.length)),
+        ):
+            own = (
+                *own_words(builder, kind, it.row),
+                itemsize,
+                passed,
+                it.ring,
+                builder.load(it.noted),
             )
-            address, count = cgutils.unpack_tuple(builder, run)
-            builder.store(address, iterator.cursor)
-            builder.store(builder.add(address, builder.mul(count, itemsize)), iterator.limit)
-            builder.store(builder.add(passed, count), iterator.passed)
+            run = call_on_heap(context, builder, select(kind.heap_kind), it.row, *own)
+            address, count, noted = cgutils.unpack_tuple(builder, run)
+            builder.store(address, it.cursor)
+            builder.store(builder.add(address, builder.mul(count, itemsize)), it.limit)
+            builder.store(builder.add(passed, count), it.passed)
+            builder.store(noted, it.noted)
         result.second = has_next = is_inside_a_run()
         with builder.if_then(has_next, likely=True):
-            cursor = builder.load(iterator.cursor)
+            cursor = builder.load(it.cursor)
             result.first = items.read(context, builder, cursor, kind.element)
-            builder.store(builder.add(cursor, itemsize), iterator.cursor)
+            builder.store(builder.add(cursor, itemsize), it.cursor)
         return result._getvalue()

@@ -13,10 +13,10 @@ from .._core import report
 from .._core.handle import Handle
 from .._core.strategy import Strategy
 from .._primitives.atomics import (
-    cas_acq_rel,
+    add_relaxed,
     cas_relaxed,
+    cas_release,
     fetch_add_consume,
-    fetch_add_relaxed,
     fetch_or_relaxed,
     load_acquire,
     load_relaxed,
@@ -32,9 +32,10 @@ from .._primitives.lanes import (
     shuffle,
     sync_lanes,
 )
-from . import chains, chunks
+from .._primitives.words import store
+from . import chains, chunks, slabs
 from .chunks import COUNT_MASK, OPEN, STARVED, capacity, code_in, count_in, link_in
-from .supply import Supply, count_dropped, is_block
+from .supply import LONGEST_SLAB_ROW, Supply, count_dropped, is_block
 
 _POLLS_A_RANK = 32
 _MOST_EXCESS = 1 << 14
@@ -109,23 +110,61 @@ def push(table: int, rows: int, itemsize: int, row: int, old: int, fresh: int, g
     """Replace the tip `old`, unless the row has changed. The base grows by `growth`."""
     address, base = chunks.tip_address(table, row), chunks.base_address(table, rows, row)
     # Release: whoever sees the piece sees its header, and its last owner as finished.
-    tip, seen = old, cas_acq_rel(address, old, fresh)
+    tip, seen = old, cas_release(address, old, fresh)
     while (
         (seen != tip)
         & _same_chunk(seen, old)
         & (count_in(seen, itemsize) == count_in(old, itemsize))
     ):
-        tip, seen = seen, cas_acq_rel(address, seen, fresh)
+        tip, seen = seen, cas_release(address, seen, fresh)
     if seen == tip:
-        fetch_add_relaxed(base, growth)
+        add_relaxed(base, growth)
         if is_block(fresh):
             fetch_or_relaxed(base, chunks.HAS_BLOCKS)
     return seen == tip
 
 
+@device
+def _pass_on(warp: I32, party: I32, waiting: bool, offer: int) -> int:
+    """From what a party's first lane was offered, each of its lanes' new tip."""
+    sync_lanes(warp)  # passes the first lane's acquire on
+    offer = from_lane(warp, offer, lowest_bit(party if waiting else warp))
+    if not waiting:
+        return _NOT_YET
+    return (
+        offer
+        if (offer == _NOT_YET) | (offer == _DROPPED)
+        else offer + count_bits(party & lanes_below())
+    )
+
+
 def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, int, int, int], int]:
     """A function (table, rows, itemsize, row) -> the new item's address, or 0."""
-    take_chunk, give_back, operation = supply.take, supply.give_back, strategy.specialise
+    home_of, take_chunk, give_back = supply.home, supply.take, supply.give_back
+    operation = strategy.specialise
+
+    @operation
+    def cut_next_chunk(
+        h: Handle, table: int, rows: int, itemsize: int, row: int, full: int, wanted: I32
+    ) -> int:
+        """The common case of `try_again`, for the thread that found a chunk of a slab just full."""
+        home, previous = home_of(h, table, rows, row), link_in(full)
+        if (home == 0) | (previous != 0) & is_block(previous) | (full & STARVED != 0):
+            return _NOT_YET
+        count = narrow(full & COUNT_MASK)
+        start = narrow(chains.start_in_slab(h.origin, previous) + count)
+        size = _next_size(full, start, wanted, itemsize)
+        if (size > chunks.LARGEST_SLAB_SIZE) | (start * itemsize >= LONGEST_SLAB_ROW):
+            return _NOT_YET
+        fresh = slabs.cut(table - home, size)
+        if fresh == 0:
+            return _NOT_YET
+        if size > chunks.FIRST_SIZE:
+            store(chunks.address_in(h.origin, fresh), chains.first_word(previous, start))
+        if push(table, rows, itemsize, row, full + wanted, fresh + wanted, count):
+            return fresh
+        slabs.put_back(h.origin, table, rows, row, fresh)
+        return _NOT_YET
 
     @operation
     def try_again(
@@ -158,36 +197,31 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         give_back(h, table, rows, row, fresh)
         return _NOT_YET
 
-    large(try_again, max_copies=2)
-
     @operation
-    def take_a_turn(
-        h: Handle,
-        table: int,
-        rows: int,
-        itemsize: int,
-        row: int,
-        warp: I32,
-        party: I32,
-        tip: int,
-        polls: I32,
-    ) -> tuple[int, I32]:
-        """One step for each waiting party of a warp. Returns a lane's new tip and polls.
+    def wait_for_places(
+        h: Handle, table: int, rows: int, itemsize: int, row: int, warp: I32, party: I32, tip: int
+    ) -> int:
+        """Each waiting party of a warp takes one step at a time. Returns a lane's new tip.
 
         A lane that waited in a loop of its own could hold up another of its warp, for whose
         chunk a second warp waits.
         """
-        waiting = _is_waiting(tip, itemsize)
-        party = narrow(party & ballot(warp, waiting))
-        seat, offer = count_bits(party & lanes_below()), 0
-        if waiting & (seat == 0):
-            offer = try_again(h, table, rows, itemsize, row, tip, count_bits(party), polls)
-        sync_lanes(warp)  # passes the leader's acquire on to its party
-        offer = from_lane(warp, offer, lowest_bit(party if waiting else warp))
-        if (not waiting) | (offer == _NOT_YET):
-            return tip, narrow(polls - (polls > 0))
-        tip = offer + seat if offer != _DROPPED else offer
-        return tip, _polls_for(tip, itemsize)
+        polls = _polls_for(tip, itemsize)
+        while True:
+            waiting = _is_waiting(tip, itemsize)
+            everyone = ballot(warp, waiting)
+            if everyone == 0:
+                return tip
+            party, offer = narrow(party & everyone), 0
+            if waiting & (party & lanes_below() == 0):
+                offer = try_again(h, table, rows, itemsize, row, tip, count_bits(party), polls)
+            offer = _pass_on(warp, party, waiting, offer)
+            if offer == _NOT_YET:
+                polls = narrow(polls - (polls > 0))
+            else:
+                tip, polls = offer, _polls_for(offer, itemsize)
+
+    large(wait_for_places, max_copies=1)
 
     @operation
     def take_place(h: Handle, table: int, rows: int, itemsize: int, row: int) -> int:
@@ -198,13 +232,16 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         if seat == 0:
             tip = fetch_add_consume(address, count_bits(party))
         tip = from_lane(warp, tip, lowest_bit(party)) + seat
-        if ballot(warp, _is_waiting(tip, itemsize)) != 0:
-            # The first turn nearly always does, and stands outside the loop: a loop with an
-            # atomic lets the caller's other lanes run on, and they stay apart from then on.
-            polls = _polls_for(tip, itemsize)
-            tip, polls = take_a_turn(h, table, rows, itemsize, row, warp, party, tip, polls)
-            while ballot(warp, _is_waiting(tip, itemsize)) != 0:
-                tip, polls = take_a_turn(h, table, rows, itemsize, row, warp, party, tip, polls)
+        waiting = _is_waiting(tip, itemsize)
+        everyone = ballot(warp, waiting)
+        if everyone != 0:
+            party, offer = narrow(party & everyone), _NOT_YET
+            if waiting & (_excess(tip, itemsize) == 0):
+                offer = cut_next_chunk(h, table, rows, itemsize, row, tip, count_bits(party))
+            offer = _pass_on(warp, party, waiting, offer)
+            tip = tip if offer == _NOT_YET else offer
+            if ballot(warp, _is_waiting(tip, itemsize)) != 0:
+                tip = wait_for_places(h, table, rows, itemsize, row, warp, party, tip)
         if tip & OPEN == 0:
             return chains.first_item(h.origin, tip) + (tip & COUNT_MASK) * itemsize
         _refuse(h.origin, table, itemsize, row, tip)

@@ -12,6 +12,7 @@ time, even where a fragmented heap has made every chunk tiny.
 
 from .._compiler.registry import device
 from .._primitives.atomics import load_relaxed
+from .._primitives.instruction import I32
 from .._primitives.words import load, store
 from . import chunks
 from .chunks import CODE_SHIFT, OWN, PLACE_SHIFT, address_in, code_in, header_bytes, link_in
@@ -45,15 +46,17 @@ def _jump_after(origin: int, previous: int) -> int:
 
 
 @device
-def write_header(origin: int, link: int, previous: int, start: int) -> int:
-    """Returns the header's first word."""
+def first_word(previous: int, start: int) -> int:
+    return previous | start & _START_MASK
+
+
+@device
+def write_header(origin: int, link: int, previous: int, start: int) -> None:
     address, nbytes = address_in(origin, link), header_bytes(code_in(link))
-    word = previous | start & _START_MASK
     if nbytes != 0:
-        store(address, word)
+        store(address, first_word(previous, start))
     if nbytes > _JUMP:
         store(address + _JUMP, _jump_after(origin, previous) | start >> CODE_SHIFT)
-    return word
 
 
 @device
@@ -71,6 +74,14 @@ def read_header(origin: int, link: int) -> tuple[int, int]:
 
 
 @device
+def start_in_slab(origin: int, link: int) -> I32:
+    """The start of a slab's chunk, read past the L1 cache, so that a consume is order enough."""
+    if code_in(link) <= chunks.FIRST_SIZE:
+        return 0
+    return load_relaxed(address_in(origin, link)) & _START_MASK
+
+
+@device
 def base_under(origin: int, table: int, rows: int, row: int, tip: int) -> int:
     """The base of a row with this tip. The table's own may lag while threads append."""
     if code_in(tip) == 0:
@@ -82,7 +93,7 @@ def base_under(origin: int, table: int, rows: int, row: int, tip: int) -> int:
 
 @device
 def find(origin: int, link: int, end: int, k: int) -> tuple[int, int, int, int]:
-    """The piece that holds item k: its first item's address, start, end and previous link.
+    """The piece that holds item k: its link, start, end and previous link.
 
     The search begins at `link`, a piece that ends at `end`.
     """
@@ -91,4 +102,4 @@ def find(origin: int, link: int, end: int, k: int) -> tuple[int, int, int, int]:
         jump = _as_jump(_jump_word(origin, link))
         link, end = jump if read_header(origin, jump)[0] > k else previous, start
         start, previous = read_header(origin, link)
-    return first_item(origin, link), start, end, previous
+    return link, start, end, previous

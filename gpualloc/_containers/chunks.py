@@ -1,6 +1,6 @@
 """Where a `Ragged` keeps its rows.
 
-    table   | dropped | reusing | a tip for each row | a base for each row | the slabs' books |
+    table   | dropped | reusing | sparse | a tip for each row | a base for each row |
 
     tip     | place (37) | OWN (1) | size (4) | STARVED (1) | OPEN (1) | count (20) |
                 |
@@ -44,7 +44,7 @@ FIRST_SIZE, _FIRST_BYTES = 1, 32
 LARGEST_SLAB_SIZE = 6
 EXACT_HEADER_BYTES = 32
 
-DROPPED, REUSING, TIPS = 0, 8, 32
+DROPPED, REUSING, SPARSE, TIPS = 0, 8, 16, 32
 
 
 @device
@@ -149,18 +149,31 @@ def size_to_hold(nbytes: I32, previous: int) -> I32:
 
 
 @device
+def small_size_after(is_first: bool, nbytes: I32, itemsize: int) -> I32:
+    """As `size_after`, for a row of less than 8 KiB on a heap that has room."""
+    if is_first:
+        return size_to_hold(itemsize, 0)
+    size = narrow(2 + (nbytes >= 160) + (nbytes >= 768) + (nbytes >= 2048) + (nbytes >= 4096))
+    return max(size, size_to_hold(4 * itemsize if itemsize <= 1024 else itemsize, 1))
+
+
+@device
 def size_after(previous: int, length: int, itemsize: int) -> I32:
     """The size of the next chunk for a row of this length, which one thread is filling.
 
     Small rows trade the room that is left empty against the headers. Long ones grow by an eighth
     to a quarter. A size passes the last by one at most, since that may be all the heap has left.
     """
-    if previous == 0:
-        return size_to_hold(itemsize, 0)
     nbytes, last = narrow(min(length * itemsize, 1 << 23)), code_in(previous) & SIZE_MASK
-    size = narrow(2 + (nbytes >= 160) + (nbytes >= 768))
-    if nbytes >= 2048:
+    size = small_size_after(previous == 0, nbytes, itemsize)
+    if nbytes >= 8192:
         size = min(_size_of(highest_bit(nbytes) - 2), largest_size(itemsize))
     if last != 0:
         size = min(size, narrow(last + 1))
-    return max(size, size_to_hold(4 * itemsize if itemsize <= 1024 else itemsize, previous))
+    return max(size, small_size_after(previous == 0, 0, itemsize))
+
+
+@device
+def slab_capacity(size: I32, itemsize: int) -> I32:
+    """As `capacity`, with less work, for a chunk of a slab."""
+    return divide(shift_left(16, size) - (8 if size > FIRST_SIZE else 0), itemsize)

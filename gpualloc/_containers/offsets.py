@@ -18,8 +18,11 @@ from .appending import from_lane
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
 _SPANS = _GROUPS * _SPANS_IN_A_GROUP
-# The scratch memory has each group's sum, these three words, and each span's sum.
-_DROPPED, _OPEN_ROWS, _AN_OPEN_ROW, _SPAN_SUMS = range(8 * _GROUPS, 8 * _GROUPS + 32, 8)
+# The scratch memory has each group's sum, these four words, and each span's sum.
+_DROPPED, _OPEN_ROWS, _AN_OPEN_ROW, _HAS_LONG_ROWS, _SPAN_SUMS = range(
+    8 * _GROUPS, 8 * _GROUPS + 40, 8
+)
+LONG_ROW_BYTES = 2048
 _ALL_LANES = -1
 
 
@@ -36,6 +39,8 @@ class Sums(NamedTuple):
     open_rows: int
     """How many rows have a writer that is not closed."""
     an_open_row: int
+    has_long_rows: int
+    """Whether any row has more than LONG_ROW_BYTES."""
     threads: int
     arguments: tuple[int, ...]
 
@@ -47,8 +52,7 @@ def add_up(memory: Access, table: Table) -> Sums:
     memory.zero(sums, _SPAN_SUMS)
     memory.each(_sum_span, threads, *arguments)
     words = memory.read(sums, _SPAN_SUMS).view(np.int64).tolist()
-    dropped, open_rows, an_open_row = words[_GROUPS:]
-    return Sums(sum(words[:_GROUPS]), dropped, open_rows, an_open_row, threads, arguments)
+    return Sums._make([sum(words[:_GROUPS]), *words[_GROUPS:], threads, arguments])
 
 
 def write(memory: Access, sums: Sums, offsets: int) -> None:
@@ -83,15 +87,18 @@ def _scan_warp(value: int, lane: int, lanes: int) -> tuple[int, int]:
 def _sum_span(
     thread: int, table: int, rows: int, itemsize: int, lanes: int, span: int, sums: int
 ) -> None:
-    number, lane, own, flags = thread // lanes, thread % lanes, 0, 0
+    number, lane, own, flags, longest = thread // lanes, thread % lanes, 0, 0, 0
     for row in range(number * span + lane, min((number + 1) * span, rows), lanes):
-        own += chunks.length_at_rest(table, rows, itemsize, row)
+        length = chunks.length_at_rest(table, rows, itemsize, row)
+        own, longest = own + length, max(longest, length)
         flags |= load(chunks.tip_address(table, row))
     if flags & chunks.OPEN:  # a loop of its own, so that the first has no stores between its loads
         for row in range(number * span + lane, min((number + 1) * span, rows), lanes):
             if load(chunks.tip_address(table, row)) & chunks.OPEN:
                 fetch_add_relaxed(sums + _OPEN_ROWS, 1)
                 store_relaxed(sums + _AN_OPEN_ROW, row)
+    if longest * itemsize > LONG_ROW_BYTES:
+        store_relaxed(sums + _HAS_LONG_ROWS, 1)
     if thread == 0:
         store(sums + _DROPPED, load(table + chunks.DROPPED))
     total = _scan_warp(own, lane, lanes)[1]

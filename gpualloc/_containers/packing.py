@@ -1,8 +1,8 @@
 """Copying a table's rows to or from (offsets, values), where the heap lives.
 
-The values are cut into *tiles*. One task copies each row as far as the first tile's edge, and
-one copies from each edge to the next, or to the end of the row there. No task is longer than
-a tile, however the rows are skewed.
+A few lanes copy each short row. For long rows the values are cut into *tiles*, and a job copies
+from a tile's start to its end or the row's end. The job of a row's first tile also copies what the
+row has before it. So no job is longer than two tiles, however the rows are skewed.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,14 @@ from .._compiler.bulk import shared_copy
 from .._compiler.registry import device
 from .._compiler.tasks import task
 from .._memory import Access
-from .._primitives.words import load
+from .._primitives.instruction import I32
+from .._primitives.integers import narrow, shift_left
+from .._primitives.words import load, store
 from . import chains, chunks
 from . import offsets as running
-from .offsets import Sums, Table
+from .offsets import LONG_ROW_BYTES, Sums, Table
 
-_TILE_BYTES, _TILE_LANES = 4096, 16
+_TILE_LANES = 16
 _LARGEST_UNIT = 8
 """A chunk's items follow a header of one word."""
 OFFSETS_DTYPE = np.dtype(np.int64)
@@ -29,34 +31,41 @@ def pack(memory: Access, table: Table, sums: Sums, dtype: np.dtype[Any]) -> tupl
     """The rows as new arrays of offsets and values."""
     offsets, values = memory.new_results((table.rows + 1, OFFSETS_DTYPE), (sums.total, dtype))
     running.write(memory, sums, offsets.address)
-    copy(memory, table, sums.total, offsets.address, values.address)
+    copy(memory, table, sums, offsets.address, values.address)
     return offsets.array, values.array
 
 
 def copy(
-    memory: Access, table: Table, total: int, offsets: int, values: int, into_rows: bool = False
+    memory: Access, table: Table, sums: Sums, offsets: int, values: int, into_rows: bool = False
 ) -> None:
     """Start a copy of the rows' items to `values`, or from there."""
-    if total == 0:
+    if sums.total == 0:
         return
     both = table.itemsize | values | _LARGEST_UNIT
-    unit, tile_shift = both & -both, (_TILE_BYTES // table.itemsize or 1).bit_length() - 1
-    tiles, units_a_row = (total - 1 >> tile_shift) + 1, total * table.itemsize // unit // table.rows
-    wanted = _TILE_LANES, 4 if units_a_row < 64 else 8 if units_a_row < 512 else 16
+    unit, tile = both & -both, LONG_ROW_BYTES // table.itemsize or 1
+    tiles = tile_rows = 0
+    if sums.has_long_rows:
+        tiles = -(-sums.total // tile)
+        _keeps_them, tile_rows = memory.new_bytes(8 * tiles)
+        memory.each(_find_long_row, tiles, offsets, table.rows, table.itemsize, tile, tile_rows)
+    units_a_row = sums.total * table.itemsize // unit // table.rows
+    wanted = _TILE_LANES, 2 if units_a_row < 8 else 4 if units_a_row < 64 else 8
     shifts = [min(lanes, memory.lanes).bit_length() - 1 for lanes in wanted]
     threads = (tiles << shifts[0]) + (table.rows << shifts[1])
-    memory.each(
-        _COPIERS[unit], threads, *table, offsets, values, tiles, tile_shift, *shifts, into_rows
-    )
+    arguments = offsets, values, tile, tiles, tile_rows, *shifts, into_rows
+    memory.each(_COPIERS[unit], threads, *table, *arguments)
 
 
+@task
 @device
-def _row_around(offsets: int, rows: int, place: int) -> int:
+def _find_long_row(k: int, offsets: int, rows: int, itemsize: int, tile: int, found: int) -> None:
+    """Note the row in which tile k starts, or -1 for a short one."""
     low, high = 0, rows
     while high - low > 1:
         middle = (low + high) >> 1
-        low, high = (middle, high) if load(offsets + 8 * middle) <= place else (low, middle)
-    return low
+        low, high = (middle, high) if load(offsets + 8 * middle) <= k * tile else (low, middle)
+    length = load(offsets + 8 * low + 8) - load(offsets + 8 * low)
+    store(found + 8 * k, low if length * itemsize > LONG_ROW_BYTES else -1)
 
 
 def _copier(unit: int) -> Callable[..., None]:
@@ -70,36 +79,40 @@ def _copier(unit: int) -> Callable[..., None]:
         itemsize: int,
         offsets: int,
         values: int,
+        tile: int,
         tiles: int,
-        tile_shift: int,
-        tile_lane_shift: int,
-        row_lane_shift: int,
-        into_rows: int,
+        tile_rows: int,
+        tile_lane_shift: I32,
+        row_lane_shift: I32,
+        into_rows: I32,
     ) -> None:
-        if thread < tiles << tile_lane_shift:  # tiles come first, since they search
-            lanes, first = 1 << tile_lane_shift, thread >> tile_lane_shift << tile_shift
-            row, edge = _row_around(offsets, rows, first), first + (1 << tile_shift)
-        else:
-            thread -= tiles << tile_lane_shift
-            lanes, row = 1 << row_lane_shift, thread >> row_lane_shift
-            first = load(offsets + 8 * row)
-            edge = (first - 1 >> tile_shift) + 1 << tile_shift
-        link, row_start = load(chunks.tip_address(table, row)), load(offsets + 8 * row)
-        low, high = first - row_start, min(load(offsets + 8 * row + 8), edge) - row_start
-        if high <= low:
+        is_tile = thread < tiles << tile_lane_shift  # tiles come first, since they take longest
+        lane_shift = tile_lane_shift if is_tile else row_lane_shift
+        job = (thread if is_tile else thread - (tiles << tile_lane_shift)) >> lane_shift
+        row = load(tile_rows + 8 * job) if is_tile else job
+        if row < 0:
             return
-        items, start, _, link = chains.find(origin, link, 0, high - 1)
-        while high > low:
+        link, row_start = load(chunks.tip_address(table, row)), load(offsets + 8 * row)
+        low, high = 0, load(offsets + 8 * row + 8) - row_start
+        if is_tile:
+            edge = job * tile - row_start
+            low, high = edge if edge >= tile else 0, min(edge + tile, high)
+            link = chains.find(origin, link, 0, high - 1)[0]
+        elif high * itemsize > LONG_ROW_BYTES:
+            return
+        # From here on, sizes are in bytes and count from `low`.
+        packed, size = values + (row_start + low) * itemsize, narrow(itemsize)
+        left, lanes = narrow((high - low) * size), shift_left(1, lane_shift)
+        lane = narrow(thread & lanes - 1)
+        start, previous = chains.read_header(origin, link if left > 0 else 0)
+        while left > 0:
             # The next header is asked for first, so that it arrives while this piece is copied.
-            next_start, next_link = chains.read_header(origin, link if start > low else 0)
-            begin = min(max(start, low), high)
-            packed, in_row = (
-                values + (row_start + begin) * itemsize,
-                items + (begin - start) * itemsize,
-            )
-            target, source = (in_row, packed) if into_rows else (packed, in_row)
-            copy_share(target, source, (high - begin) * itemsize, thread & lanes - 1, lanes)
-            items, start, link, high = chains.first_item(origin, link), next_start, next_link, begin
+            next_start, next_previous = chains.read_header(origin, previous if start > low else 0)
+            begin = min(narrow(max(start - low, 0) * size), left)
+            in_row = chains.first_item(origin, link) + max(low - start, 0) * size
+            target, source = (in_row, packed + begin) if into_rows else (packed + begin, in_row)
+            copy_share(target, source, left - begin, lane, lanes)
+            link, start, previous, left = previous, next_start, next_previous, begin
 
     copy_task.__qualname__ = f"copy_{unit}"
     return task(device(copy_task))

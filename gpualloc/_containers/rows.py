@@ -10,8 +10,9 @@ from .._core.handle import Handle
 from .._core.operations import Operations
 from .._core.strategy import Strategy
 from .._primitives.atomics import exchange_acq_rel, fetch_add_relaxed, store_release
+from .._primitives.instruction import I32
 from .._primitives.words import load, store
-from . import appending, chains, chunks, extending, slabs
+from . import appending, chains, chunks, extending, reading, slabs
 from .chunks import HAS_BLOCKS, base_address, is_row, link_in, tip_address
 from .lists import Lists, position
 from .supply import Supply, is_block
@@ -49,8 +50,8 @@ class RowViews(NamedTuple):
     length: Callable[[Handle, int, int, int, int], int]
     has_items: Callable[[Handle, int, int, int, int], bool]
     item: Callable[[Handle, int, int, int, int, int], int]
-    run: Callable[[Handle, int, int, int, int, int], tuple[int, int]]
-    """The address of item k, and how many items lie together from there. After the last, none."""
+    run: Callable[[Handle, int, int, int, int, int, int, I32], tuple[int, int, I32]]
+    """As `reading.next_run`, for a row that exists."""
 
 
 def rows_for(strategy: Strategy, operations: Operations, lists: Lists, supply: Supply) -> Rows:
@@ -85,8 +86,8 @@ def rows_for(strategy: Strategy, operations: Operations, lists: Lists, supply: S
         k = position(h.origin, index, chunks.length_at_rest(table, rows, itemsize, row))
         if k < 0:
             return 0
-        items, start, _, _ = chains.find(h.origin, load(tip_address(table, row)), 0, k)
-        return items + (k - start) * itemsize
+        link, start, _, _ = chains.find(h.origin, load(tip_address(table, row)), 0, k)
+        return chains.first_item(h.origin, link) + (k - start) * itemsize
 
     @operation
     def row_pop(h: Handle, table: int, rows: int, itemsize: int, row: int) -> int:
@@ -187,12 +188,8 @@ def row_views_for(strategy: Strategy, work: Rows) -> RowViews:
 
     @operation
     def view_run(
-        h: Handle, table: int, rows: int, row: int, itemsize: int, k: int
-    ) -> tuple[int, int]:
-        length = row_length(h, table, rows, itemsize, row)
-        if k >= length:
-            return 0, 0
-        items, start, end, _ = chains.find(h.origin, load(tip_address(table, row)), length, k)
-        return items + (k - start) * itemsize, end - k
+        h: Handle, table: int, rows: int, row: int, itemsize: int, k: int, ring: int, noted: I32
+    ) -> tuple[int, int, I32]:
+        return reading.next_run(h.origin, table, rows, row, itemsize, k, ring, noted)
 
     return RowViews(view_length, view_has_items, view_item, view_run)

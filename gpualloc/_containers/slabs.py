@@ -1,24 +1,27 @@
 """*Slabs*: large blocks from which a `Ragged` of many rows cuts its small chunks.
 
-Their *books* follow the table:
+Their *books* lie on both sides of the table:
 
-    shard    | cursor | the number of slabs | the slabs' addresses ... |       up to 32 of these
-    group    | a free list for each size |                                     one for 256 rows
+    | shard ... | shard | the table | group | group ... |
 
-    cursor     | the open slab's place (37) | units left (27, signed) |
+    shard      | cursor | 2 x the number of slabs + CLAIMED | the slabs' addresses ... |
+    group      | a free list for each size |                    one for every 256 rows
+
+    cursor     | the next chunk's place (37) | units left (27, signed) |
     free list  | the first chunk's place (37) | a count of changes (27) |
 
-One add to a cursor cuts a chunk. The one thread that takes it below zero brings the next slab.
-Nobody waits for that: the others try other shards, and then the heap. Slabs go back to the heap
-only all together, so a chunk that its row gives up goes to the free list of the row's group.
+One add to a cursor cuts a chunk. A thread that finds none left claims the shard and brings the next
+slab. The others try other shards for a while, and then the heap. Slabs go back to the heap only
+all together, so a chunk that its row gives up goes to the free list of the row's group.
 """
 
-from .._compiler.registry import device
+from .._compiler.registry import device, large
+from .._core.handle import GRANULE
 from .._primitives.atomics import (
     cas_acq_rel,
-    cas_relaxed,
     fetch_add_consume,
-    fetch_add_relaxed,
+    fetch_or_acquire,
+    fetch_or_relaxed,
     load_acquire,
     load_relaxed,
     store_relaxed,
@@ -26,6 +29,7 @@ from .._primitives.atomics import (
 )
 from .._primitives.instruction import I32
 from .._primitives.integers import highest_bit, narrow, shift_left, smaller, wide_product
+from .._primitives.lanes import pause
 from .._primitives.words import load, store
 from . import chunks
 from .chunks import LARGEST_SLAB_SIZE, PLACE_SHIFT, address_in, make_link
@@ -34,23 +38,33 @@ FEWEST_ROWS = 2048
 """With fewer, chunks are too few to repay the memory that an open slab holds."""
 UNIT = 32
 """The GPU writes memory in sectors of this many bytes, and two chunks never share one."""
-_MOST_SHARDS, _SLABS_IN_A_SHARD, _SLAB_BYTES_A_ROW = 32, 128, 4
-_SLAB_COUNT, _SLABS = 8, 16
+_MOST_SHARDS, _SLABS_IN_A_SHARD, _SLAB_BYTES_A_ROW = 32, 128, 8
+_SLAB_COUNT, _SLABS, _CLAIMED = 8, 16, 1
 _SHARD_BYTES = _SLABS + 8 * _SLABS_IN_A_SHARD + 112
 _ROWS_IN_A_GROUP = 256
 _LOW_MASK, _SIGN = (1 << PLACE_SHIFT) - 1, 1 << PLACE_SHIFT - 1
+_ONE_UNIT = (UNIT // GRANULE << PLACE_SHIFT) - 1
+"""Added to a cursor, it moves the place on and counts a unit off."""
 _MOST_OWED = 1 << 24
 """How far below zero a cursor may go before it is set back."""
+_ATTEMPTS, _HASTY_ATTEMPTS = 64, 2
 
 
 @device
 def _shards(rows: int) -> I32:
-    return shift_left(1, highest_bit(min(rows // FEWEST_ROWS, _MOST_SHARDS) | 1))
+    return shift_left(1, highest_bit(min(rows >> highest_bit(FEWEST_ROWS), _MOST_SHARDS) | 1))
 
 
 @device
-def _cursor_address(table: int, rows: int, shard: I32) -> int:
-    return table + chunks.table_bytes(rows) + wide_product(shard & _shards(rows) - 1, _SHARD_BYTES)
+def _distance(rows: int, shard: I32) -> I32:
+    """How far a shard lies before the table."""
+    return ((shard & _shards(rows) - 1) + 1) * _SHARD_BYTES
+
+
+@device
+def home_of(rows: int, row: int) -> I32:
+    """The distance of the shard that a row tries first. The rows of a warp tend to share one."""
+    return _distance(rows, row >> 5)
 
 
 @device
@@ -58,10 +72,11 @@ def _groups(rows: int) -> I32:
     return min(rows // _ROWS_IN_A_GROUP + 1, 1 << 24)
 
 
-def book_bytes(rows: int) -> int:
+def book_bytes(rows: int) -> tuple[int, int]:
+    """Before the table, and after it."""
     if rows < FEWEST_ROWS:
-        return 0
-    return _shards(rows) * _SHARD_BYTES + 8 * LARGEST_SLAB_SIZE * _groups(rows)
+        return 0, 0
+    return _shards(rows) * _SHARD_BYTES, 8 * LARGEST_SLAB_SIZE * _groups(rows)
 
 
 def most_slabs(rows: int) -> int:
@@ -71,80 +86,101 @@ def most_slabs(rows: int) -> int:
 @device
 def slab_at(table: int, rows: int, index: int) -> int:
     """The address of one of the `most_slabs`, or 0."""
-    cursor = _cursor_address(table, rows, index // _SLABS_IN_A_SHARD)
+    cursor = table - _distance(rows, index // _SLABS_IN_A_SHARD)
     return load(cursor + _SLABS + 8 * (index % _SLABS_IN_A_SHARD))
 
 
 @device
-def units_left(word: int) -> I32:
+def _units_left(word: int) -> I32:
     return (word & _LOW_MASK ^ _SIGN) - _SIGN
 
 
 @device
-def _is_being_refilled(word: int) -> bool:
-    return (units_left(word) < 0) & (units_left(word) > -_MOST_OWED)
+def _link(word: int, size: I32) -> int:
+    return word & ~_LOW_MASK | shift_left(size, chunks.CODE_SHIFT)
 
 
 @device
-def cut(table: int, rows: int, row: int, units: I32) -> tuple[int, int]:
-    """Take units from a cursor. Returns the cursor's address and the word that it held.
+def cut(cursor: int, size: I32) -> int:
+    """The link to a new chunk, or 0."""
+    units = shift_left(1, size - 1)
+    word = fetch_add_consume(cursor, wide_product(units, _ONE_UNIT))
+    if _units_left(word) >= units:
+        return _link(word, size)
+    if _units_left(word) <= -_MOST_OWED:
+        # Set it back to -1 before it wraps. At worst that wastes a slab that has just come.
+        fetch_or_relaxed(cursor, _LOW_MASK)
+    return 0
 
-    It is no loop, since a loop with an atomic lets the caller's other lanes run on, and they stay
-    apart from then on.
+
+@device
+def _is_spent(cursor: int) -> bool:
+    return _units_left(load_relaxed(cursor)) <= 0
+
+
+@device
+def seek(table: int, rows: int, row: int, size: I32) -> tuple[int, I32]:
+    """Returns the link to a new chunk, or else the distance of a shard that the caller has claimed.
+
+    Both are 0 if other threads have kept the shards claimed for too long.
     """
-    shard = narrow(row >> 5 & 0xFFFF)
-    cursor = _cursor_address(table, rows, shard)
-    word = fetch_add_consume(cursor, -units)
-    if _is_being_refilled(word):
-        step = narrow(shard >> 4 | 1)  # the rows of one shard move to different ones
-        cursor = _cursor_address(table, rows, shard + step)
-        word = fetch_add_consume(cursor, -units)
-        if _is_being_refilled(word):
-            cursor = _cursor_address(table, rows, shard + 2 * step)
-            word = fetch_add_consume(cursor, -units)
-    return cursor, word
+    shard, step = narrow(row >> 5 & 0xFFFF), narrow(row >> 9 & 0xFF | 1)
+    for attempt in range(_ATTEMPTS):
+        cursor = table - _distance(rows, shard)
+        if not _is_spent(cursor):
+            link = cut(cursor, size)
+            if link != 0:
+                return link, narrow(0)
+        count = fetch_or_acquire(cursor + _SLAB_COUNT, _CLAIMED)
+        if count & _CLAIMED:
+            shard = narrow(shard + step)
+            if attempt >= _HASTY_ATTEMPTS:
+                pause()
+        elif _is_spent(cursor):
+            return 0, _distance(rows, shard)
+        else:  # a slab has come meanwhile
+            store_release(cursor + _SLAB_COUNT, count)
+    return 0, narrow(0)
+
+
+# A warp's other lanes wait for a call to return. They would run on past an inlined loop with an
+# atomic, and stay apart from then on.
+large(seek, max_copies=0)
 
 
 @device
-def link_from(word: int, units: I32, size: I32) -> int:
-    """The chunk that was cut from a cursor that held this word, and had room."""
-    place = (word >> PLACE_SHIFT) + (units_left(word) - units) * (UNIT // 16)
-    return place << PLACE_SHIFT | size << chunks.CODE_SHIFT
+def next_slab_bytes(table: int, rows: int, distance: I32) -> int:
+    """For a claimed shard. It is 0 after the last slab.
+
+    Slabs grow with their number, so the open ones stay a small share. The first ones differ in
+    size, so that the shards do not all run out at once.
+    """
+    count = narrow(load_relaxed(table - distance + _SLAB_COUNT) >> 1)
+    usual = highest_bit(min(rows * _SLAB_BYTES_A_ROW, 1 << 25)) - highest_bit(_shards(rows))
+    growth = (
+        smaller(max(count // 12 - 1, 0), 8) if count > 0 else -((distance // _SHARD_BYTES - 1) & 3)
+    )
+    return 1 << usual + growth if count < _SLABS_IN_A_SHARD else 0
 
 
 @device
-def set_back(cursor: int, word: int) -> None:
-    """Whoever finds a cursor too low stays here, and so it cannot wrap while its slab is late."""
-    while units_left(word) <= -_MOST_OWED:
-        word = cas_relaxed(cursor, word, -1)
-
-
-@device
-def next_slab_bytes(rows: int, cursor: int) -> int:
-    """Slabs grow with their number, so the open ones stay a small share. It is 0 after the last."""
-    count = narrow(load_relaxed(cursor + _SLAB_COUNT))
-    first = highest_bit(min(rows * _SLAB_BYTES_A_ROW, 1 << 25)) - highest_bit(_shards(rows))
-    return 1 << first + smaller(max(count // 16 - 1, 0), 6) if count < _SLABS_IN_A_SHARD else 0
-
-
-@device
-def open_slab(origin: int, cursor: int, slab: int, nbytes: int, units: I32) -> int:
-    """Returns the word from which the caller's own chunk is cut. With no slab, the next thread to
-    come tries again."""
-    if slab == 0:
-        store_release(cursor, 0)
-        return 0
-    store(cursor + _SLABS + 8 * fetch_add_relaxed(cursor + _SLAB_COUNT, 1), slab)
-    word = make_link(origin, slab, 0) + nbytes // UNIT
-    store_release(cursor, word - units)
-    return word
+def open_slab(origin: int, cursor: int, slab: int, nbytes: int, size: I32) -> int:
+    """End a claim. Returns the link to the slab's first chunk, which is the caller's, or 0."""
+    count, word = load_relaxed(cursor + _SLAB_COUNT) >> 1, make_link(origin, slab, 0)
+    if slab != 0:
+        store(cursor + _SLABS + 8 * count, slab)
+        store_release(
+            cursor, word + nbytes // UNIT + wide_product(shift_left(1, size - 1), _ONE_UNIT)
+        )
+    store_release(cursor + _SLAB_COUNT, 2 * (count + (slab != 0)))
+    return _link(word, size) if slab != 0 else 0
 
 
 @device
 def _list_address(table: int, rows: int, row: int, size: I32) -> int:
     """Rows are hashed to groups, so that any range or stride of rows reaches them all."""
     group = wide_product(narrow((row & 0x7FFF_FFFF) * 0x9E37_79B1), _groups(rows)) >> 32
-    lists = table + chunks.table_bytes(rows) + _shards(rows) * _SHARD_BYTES
+    lists = table + chunks.table_bytes(rows)
     return lists + 8 * (LARGEST_SLAB_SIZE * group + size - 1)
 
 

@@ -1,25 +1,25 @@
 """Where a row's chunks come from, and where they go.
 
-Until a row gives up a chunk of a slab, small chunks are cut from slabs. From then on the `Ragged`
-is *reusing*: it takes no more slabs, and a chunk comes from a free list or else from the heap.
-Rows that change for ever therefore hold a steady amount of memory.
+Small chunks are cut from slabs until a row gives one up, or the heap has no room for a slab. From
+then on the `Ragged` is *reusing*: it takes no more slabs, and a chunk comes from a free list or
+else from the heap. Rows that change for ever therefore hold a steady amount of memory.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._compiler.registry import device, large
+from .._compiler.registry import device
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.operations import Operations
 from .._core.strategy import Strategy
 from .._primitives.atomics import fetch_add_relaxed, load_cached, store_relaxed
 from .._primitives.instruction import I32
-from .._primitives.integers import narrow, shift_left
+from .._primitives.integers import narrow
 from . import chunks, slabs
 from .chunks import LARGEST_SLAB_SIZE, OWN, chunk_bytes, code_in, make_link
 
-_LONGEST_SLAB_ROW = 8192
+LONGEST_SLAB_ROW = 8192
 """In bytes. Chunks from slabs have no jumps, so a row may have only a few."""
 
 
@@ -29,7 +29,24 @@ def count_dropped(origin: int, table: int, count: int, itemsize: int) -> None:
     report.note_failure(origin, count * itemsize)
 
 
+@device
+def _is_reusing(table: int) -> bool:
+    return load_cached(table + chunks.REUSING) != 0
+
+
+@device
+def _scrape(origin: int, table: int, rows: int, row: int, least: I32) -> int:
+    """With the heap full: any chunk that the row's free lists or its shard still have, or 0."""
+    for size in range(least, LARGEST_SLAB_SIZE + 1):
+        link = slabs.reuse(origin, table, rows, row, size)
+        if link != 0:
+            return link
+    return slabs.cut(table - slabs.home_of(rows, row), least) if least <= LARGEST_SLAB_SIZE else 0
+
+
 class Supply(NamedTuple):
+    home: Callable[[Handle, int, int, int], I32]
+    """(table, rows, row) -> `slabs.home_of` the row, or 0 if chunks are not cut from slabs."""
     take: Callable[[Handle, int, int, int, int, I32, int, int], int]
     """(table, rows, itemsize, row, size, previous link, start) -> the link to a new chunk, or 0.
 
@@ -45,56 +62,10 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
     try_malloc, free, operation = strategy.malloc, operations.free, strategy.specialise
 
     @operation
-    def take_what_is_left(
-        h: Handle, table: int, rows: int, row: int, size: I32, least: I32, from_slab: bool
-    ) -> int:
-        while size >= least:
-            block = try_malloc(h, chunk_bytes(size), GRANULE)
-            if block != 0:
-                return make_link(h.origin, block, OWN | size)
-            size = narrow(size - 1)
-        for each in range(least, LARGEST_SLAB_SIZE + 1 if from_slab else 0):
-            link = slabs.reuse(h.origin, table, rows, row, each)
-            if link != 0:
-                return link
+    def home(h: Handle, table: int, rows: int, row: int) -> I32:
+        if has_slabs & (rows >= slabs.FEWEST_ROWS) and not _is_reusing(table):
+            return slabs.home_of(rows, row)
         return 0
-
-    @operation
-    def take_slowly(
-        h: Handle,
-        table: int,
-        rows: int,
-        row: int,
-        size: I32,
-        least: I32,
-        from_slab: bool,
-        cursor: int,
-        word: int,
-    ) -> int:
-        """`word` is what the cursor held, if one was tried."""
-        slab_bytes, is_refilling = 0, (cursor != 0) & (slabs.units_left(word) >= 0)
-        if is_refilling:
-            slab_bytes = slabs.next_slab_bytes(rows, cursor)
-        elif cursor != 0:
-            slabs.set_back(cursor, word)
-        elif from_slab and size <= LARGEST_SLAB_SIZE:
-            link = slabs.reuse(h.origin, table, rows, row, size)
-            if link != 0:
-                return link
-        if slab_bytes == 0 and is_refilling:
-            slabs.open_slab(h.origin, cursor, 0, 0, 0)
-        nbytes = slab_bytes if slab_bytes != 0 else chunk_bytes(size)
-        block = try_malloc(h, nbytes, slabs.UNIT if slab_bytes != 0 else GRANULE)
-        if slab_bytes != 0:
-            units = shift_left(1, size - 1)
-            word = slabs.open_slab(h.origin, cursor, block, slab_bytes, units)
-            if block != 0:
-                return slabs.link_from(word, units, size)
-        elif block != 0:
-            return make_link(h.origin, block, OWN | size)
-        return take_what_is_left(h, table, rows, row, size - (slab_bytes == 0), least, from_slab)
-
-    large(take_slowly, max_copies=1)
 
     @operation
     def take_chunk(
@@ -107,15 +78,29 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
         previous: int,
         start: int,
     ) -> int:
-        from_slab = has_slabs & (rows >= slabs.FEWEST_ROWS) & (start * itemsize < _LONGEST_SLAB_ROW)
-        cursor = word = 0
-        if from_slab & (size <= LARGEST_SLAB_SIZE) and load_cached(table + chunks.REUSING) == 0:
-            units = shift_left(1, size - 1)
-            cursor, word = slabs.cut(table, rows, row, units)
-            if slabs.units_left(word) >= units:
-                return slabs.link_from(word, units, size)
-        least = chunks.size_to_hold(itemsize, previous)
-        return take_slowly(h, table, rows, row, size, least, from_slab, cursor, word)
+        from_slab = has_slabs & (rows >= slabs.FEWEST_ROWS) & (start * itemsize < LONGEST_SLAB_ROW)
+        link, claimed, least = 0, narrow(0), chunks.size_to_hold(itemsize, previous)
+        if from_slab & (size <= LARGEST_SLAB_SIZE):
+            if _is_reusing(table):
+                link = slabs.reuse(h.origin, table, rows, row, size)
+            else:
+                link, claimed = slabs.seek(table, rows, row, size)
+        while (link == 0) & (size >= least):  # one loop, so that there is one copy of malloc
+            if claimed:
+                nbytes, alignment = slabs.next_slab_bytes(table, rows, claimed), slabs.UNIT
+            else:
+                nbytes, alignment = chunk_bytes(size), GRANULE
+            block = try_malloc(h, nbytes, alignment) if nbytes != 0 else 0
+            if claimed:
+                link = slabs.open_slab(h.origin, table - claimed, block, nbytes, size)
+                claimed = narrow(0)
+                if link == 0:
+                    store_relaxed(table + chunks.REUSING, 1)
+            else:
+                link, size = make_link(h.origin, block, OWN | size), narrow(size - 1)
+        if (link == 0) & from_slab:
+            return _scrape(h.origin, table, rows, row, least)
+        return link
 
     @operation
     def give_back(h: Handle, table: int, rows: int, row: int, link: int) -> None:
@@ -126,11 +111,11 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
 
     @operation
     def give_up(h: Handle, table: int, rows: int, row: int, link: int) -> None:
-        if not is_block(link) and load_cached(table + chunks.REUSING) == 0:
+        if not is_block(link) and not _is_reusing(table):
             store_relaxed(table + chunks.REUSING, 1)
         give_back(h, table, rows, row, link)
 
-    return Supply(take_chunk, give_back, give_up)
+    return Supply(home, take_chunk, give_back, give_up)
 
 
 @device

@@ -13,15 +13,26 @@ from .._compiler.registry import device, large
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
-from .._primitives.atomics import fetch_or_relaxed, store_relaxed, store_release
+from .._primitives.atomics import fetch_or_relaxed, load_cached, store_relaxed, store_release
 from .._primitives.instruction import I32
-from .._primitives.integers import narrow, shift_in
-from .._primitives.lanes import fence_acq_rel
-from .._primitives.words import load, load8, store, store_pair
-from . import chains, chunks
-from .chunks import HAS_BLOCKS, LENGTH_MASK, OPEN, capacity, code_in, link_in
-from .supply import Supply, count_dropped, is_block
+from .._primitives.integers import count_bits, narrow, shift_in, wide_product
+from .._primitives.lanes import active_lanes, ballot, fence_acq_rel, lanes_below, sync_lanes
+from .._primitives.words import load, store, store_pair
+from . import chains, chunks, slabs
+from .appending import from_lane
+from .chunks import (
+    FIRST_SIZE,
+    HAS_BLOCKS,
+    LARGEST_SLAB_SIZE,
+    LENGTH_MASK,
+    OPEN,
+    capacity,
+    code_in,
+    link_in,
+)
+from .supply import LONGEST_SLAB_ROW, Supply, count_dropped, is_block
 
+_ALL_LANES, _WARP_CHUNK_SIZE, _MOST_EMPTY_LANES = -1, 6, 24
 _REFUSED = -1
 """The row of a writer that could not be opened. That has been recorded already."""
 
@@ -41,6 +52,8 @@ class State(NamedTuple):
     """The buffer: the 16 bytes before the cursor, of which those in its granule are not stored."""
     left: I32
     """The items that the piece still has room for."""
+    home: I32
+    """The shard to cut chunks from, as `Supply.home` gives it."""
 
 
 @device
@@ -49,7 +62,9 @@ def is_buffered(itemsize: int) -> bool:
 
 
 @device
-def _resume(origin: int, table: int, rows: int, itemsize: int, row: int, tip: int) -> State:
+def _resume(
+    origin: int, table: int, rows: int, itemsize: int, row: int, tip: int, home: I32
+) -> State:
     fence_acq_rel()  # acquire: the row's last user has finished
     base, count = load(chunks.base_address(table, rows, row)), chunks.count_in(tip, itemsize)
     room, cursor = (
@@ -57,13 +72,35 @@ def _resume(origin: int, table: int, rows: int, itemsize: int, row: int, tip: in
         chains.first_item(origin, tip) + count * itemsize,
     )
     low = high = 0
-    if is_buffered(itemsize):
-        for address in range(cursor & -GRANULE, cursor):
-            low, high = shift_in(low, high, load8(address), 1)
+    if is_buffered(itemsize) & (cursor & GRANULE - 1 != 0):
+        if cursor & 8:
+            high = load(cursor & -GRANULE)
+        if cursor & 7:
+            low, high = shift_in(low, high, load(cursor & -8), cursor & 7)
     first = (base & LENGTH_MASK) + count
     return State(
-        row, link_in(tip) | OPEN, base + room, first, cursor, low, high, narrow(room - count)
+        row, link_in(tip) | OPEN, base + room, first, cursor, low, high, narrow(room - count), home
     )
+
+
+@device
+def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
+    """If a whole warp opens empty rows, cut their first chunks at once. Returns the link, or 0.
+
+    Its lanes would else stop it for one atomic each. But a row that stays empty wastes its chunk,
+    so this ends once the `Ragged` has proved *sparse*.
+    """
+    warp, link = active_lanes(), 0
+    if ballot(warp, is_wanted) != _ALL_LANES:
+        return 0
+    if lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
+        link = slabs.cut(table - slabs.home_of(rows, row), _WARP_CHUNK_SIZE)
+    sync_lanes(warp)
+    link = from_lane(warp, link, 0)
+    if link == 0:
+        return 0
+    place = (link >> chunks.PLACE_SHIFT) + count_bits(lanes_below()) * (slabs.UNIT // GRANULE)
+    return place << chunks.PLACE_SHIFT | FIRST_SIZE << chunks.CODE_SHIFT
 
 
 @large
@@ -92,36 +129,65 @@ class Writers(NamedTuple):
 
 
 def writers_for(strategy: Strategy, supply: Supply) -> Writers:
-    take_chunk, operation = supply.take, strategy.specialise
+    take_chunk, home_of, operation = supply.take, supply.home, strategy.specialise
 
     @operation
     def writer_open(h: Handle, table: int, rows: int, itemsize: int, row: int) -> State:
+        tip, home = OPEN, home_of(h, table, rows, row)
         if chunks.is_row(h.origin, rows, row):
             tip = fetch_or_relaxed(chunks.tip_address(table, row), OPEN)
-            if tip == 0:
-                return State(row, OPEN, 0, 0, 0, 0, 0, narrow(0))
-            if tip & OPEN == 0:
-                return _resume(h.origin, table, rows, itemsize, row, tip)
-            report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
-        return State(_REFUSED, 0, 0, 0, 0, 0, 0, narrow(0))
+            if tip & OPEN:
+                report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
+        link = _first_chunks(table, rows, row, (tip == 0) & (home != 0) & (itemsize <= slabs.UNIT))
+        if tip == 0:
+            room = chunks.slab_capacity(FIRST_SIZE, itemsize) if link != 0 else narrow(0)
+            end, cursor = wide_product(room, 1), chunks.address_in(h.origin, link)
+            return State(row, link | OPEN, end, 0, cursor, 0, 0, room, home)
+        if tip & OPEN == 0:
+            return _resume(h.origin, table, rows, itemsize, row, tip, home)
+        return State(_REFUSED, 0, 0, 0, 0, 0, 0, narrow(0), narrow(0))
+
+    @operation
+    def find_chunk(
+        h: Handle, table: int, rows: int, itemsize: int, row: int, full: int, end: int
+    ) -> int:
+        """The link to the chunk that follows, with its header written, or 0."""
+        previous, start, link = link_in(full), end & LENGTH_MASK, 0
+        if full & OPEN:
+            size = chunks.size_after(previous, start, itemsize)
+            link = take_chunk(h, table, rows, itemsize, row, size, previous, start)
+        if link == 0:
+            _refuse(h.origin, table, itemsize, row, full)
+            return 0
+        chains.write_header(h.origin, link, previous, start)
+        if is_block(link):  # it must be found and freed even if the writer is never closed
+            store(chunks.base_address(table, rows, row), end | HAS_BLOCKS)
+            store_relaxed(chunks.tip_address(table, row), link | OPEN)
+        return link
+
+    large(find_chunk, max_copies=1)
 
     @operation
     def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> State:
-        previous, start, link = link_in(w.link), w.end & LENGTH_MASK, 0
-        if w.link & OPEN:
-            size = chunks.size_after(previous, start, itemsize)
-            link = take_chunk(h, table, rows, itemsize, w.row, size, previous, start)
-        if link == 0:
-            _refuse(h.origin, table, itemsize, w.row, w.link)
-            return w
+        link, end = 0, w.end
+        size = chunks.small_size_after(w.link == OPEN, narrow(end) * itemsize, itemsize)
+        if (w.home != 0) & (end < LONGEST_SLAB_ROW // itemsize) & (size <= LARGEST_SLAB_SIZE):
+            link = slabs.cut(table - w.home, size)
         # A header of one word shares its granule with the first items, and is stored with them.
-        header, base = chains.write_header(h.origin, link, previous, start), w.end
-        if is_block(link):  # it must be found and freed even if the writer is never closed
-            base |= HAS_BLOCKS
-            store(chunks.base_address(table, rows, w.row), base)
-            store_relaxed(chunks.tip_address(table, w.row), link | OPEN)
-        room, cursor = capacity(code_in(link), itemsize), chains.first_item(h.origin, link)
-        return State(w.row, link | OPEN, base + room, w.first, cursor, 0, header, room)
+        if link != 0:
+            room, cursor = chunks.slab_capacity(size, itemsize), chunks.address_in(h.origin, link)
+            if size > FIRST_SIZE:
+                if not is_buffered(itemsize):
+                    store(cursor, chains.first_word(link_in(w.link), end))
+                cursor += 8
+        else:
+            link = find_chunk(h, table, rows, itemsize, w.row, w.link, end)
+            if link == 0:
+                return State(w.row, w.link, end, w.first, 0, 0, 0, narrow(0), w.home)
+            room, cursor = capacity(code_in(link), itemsize), chains.first_item(h.origin, link)
+            end |= HAS_BLOCKS if is_block(link) else 0
+        header = chains.first_word(link_in(w.link), end)
+        return State(w.row, link | OPEN, end + room, w.first, cursor, 0, header, room, w.home)
 
     @operation
     def writer_place(
@@ -132,7 +198,7 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
             if w.left == 0:
                 return w, 0
         cursor, left = w.cursor + itemsize, narrow(w.left - 1)
-        return State(w.row, w.link, w.end, w.first, cursor, 0, 0, left), w.cursor
+        return State(w.row, w.link, w.end, w.first, cursor, 0, 0, left, w.home), w.cursor
 
     @operation
     def writer_put(
@@ -145,12 +211,17 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
         cursor, (low, high) = w.cursor + itemsize, shift_in(w.low, w.high, bits, itemsize)
         if cursor & GRANULE - 1 == 0:
             store_pair(cursor - GRANULE, low, high)
-        return State(w.row, w.link, w.end, w.first, cursor, low, high, narrow(w.left - 1)), True
+        return State(
+            w.row, w.link, w.end, w.first, cursor, low, high, narrow(w.left - 1), w.home
+        ), True
 
     @operation
     def writer_close(
         h: Handle, table: int, rows: int, itemsize: int, w: State
     ) -> tuple[State, bool]:
+        is_unused = (w.left != 0) & (w.end == w.left)
+        if count_bits(ballot(active_lanes(), is_unused)) > _MOST_EMPTY_LANES and is_unused:
+            store_relaxed(table + chunks.SPARSE, 1)
         if w.link & OPEN:
             low, high, unstored = w.low, w.high, narrow(w.cursor & GRANULE - 1)
             if is_buffered(itemsize) & (unstored != 0):
@@ -162,7 +233,9 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
             room = capacity(code_in(w.link), itemsize)
             store(chunks.base_address(table, rows, w.row), w.end - room)
             store_release(chunks.tip_address(table, w.row), link_in(w.link) | room - w.left)
-        return State(w.row, 0, w.end - w.left, w.first, 0, 0, 0, narrow(0)), w.link & OPEN != 0
+        return State(
+            w.row, 0, w.end - w.left, w.first, 0, 0, 0, narrow(0), narrow(0)
+        ), w.link & OPEN != 0
 
     @operation
     def writer_length(

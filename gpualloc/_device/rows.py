@@ -15,6 +15,7 @@ from .._compiler.handle_type import KernelArgument
 from .._compiler.items import simulated_get, simulated_put, simulated_value
 from .._compiler.row_type import RowType, iterate_rows_by
 from .._compiler.sequences import simulated_sequence
+from .._containers.reading import RING_WORDS
 from .._containers.rows import RowViews
 from .._containers.writers import State, is_buffered
 from .._primitives.instruction import F
@@ -50,14 +51,18 @@ class Row(Container):
         simulated_put(self._interpret("__setitem__", k=k), value)
 
     def __iter__(self) -> Iterator[Any]:
-        passed, itemsize = 0, self._dtype.itemsize
-        while (run := self._run(_RUN, "iter", itemsize, passed))[1]:
-            yield from (simulated_get(run[0] + k * itemsize, self._dtype) for k in range(run[1]))
-            passed += run[1]
+        length, itemsize, ring = len(self), self._dtype.itemsize, np.empty(RING_WORDS, np.int64)
+        passed, noted, count = 0, 0, 1
+        while count and passed < length:
+            address, count, noted = self._run(
+                _RUN, "iter", itemsize, passed, ring.ctypes.data, noted
+            )
+            yield from (simulated_get(address + k * itemsize, self._dtype) for k in range(count))
+            passed += count
 
 
 _RUN = selecting(lambda kind: kind.row_views.run)
-iterate_rows_by(_RUN)
+iterate_rows_by(_RUN, RING_WORDS)
 
 _PUT = selecting(lambda kind: kind.writers.put)
 _PLACE = selecting(lambda kind: kind.writers.place)

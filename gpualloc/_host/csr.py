@@ -77,7 +77,7 @@ def load(memory: Access, h: KernelArgument, table: Table, given: Source) -> None
     (offsets,) = memory.new_results((table.rows + 1, OFFSETS_DTYPE))
     running.write(memory, sums, offsets.address)
     values = given.values.address + given.first * table.itemsize
-    packing.copy(memory, table, sums.total, offsets.address, values, into_rows=True)
+    packing.copy(memory, table, sums, offsets.address, values, into_rows=True)
 
 
 def pack_into(
@@ -98,7 +98,7 @@ def pack_into(
     is_narrow = offsets.dtype != OFFSETS_DTYPE
     wide = memory.new_results((table.rows + 1, OFFSETS_DTYPE))[0] if is_narrow else offsets.place
     running.write(memory, sums, wide.address)
-    packing.copy(memory, table, sums.total, wide.address, values.place.address)
+    packing.copy(memory, table, sums, wide.address, values.place.address)
     if is_narrow:
         memory.each(
             running.write_narrow_offset, table.rows + 1, wide.address, offsets.place.address

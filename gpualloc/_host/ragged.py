@@ -92,9 +92,11 @@ class Ragged(ContainerArgument, Container):
             )
         self._tenancy = Tenancy(h)
         with self._tenancy.access(None) as memory:
-            self._table_bytes = chunks.table_bytes(self._rows) + slabs.book_bytes(self._rows)
-            self._table = self._tenancy.malloc(memory, self._table_bytes)
-            memory.zero(self._table, self._table_bytes)
+            before, after = slabs.book_bytes(self._rows)
+            self._block_bytes = before + chunks.table_bytes(self._rows) + after
+            self._block = self._tenancy.malloc(memory, self._block_bytes)
+            self._table = self._block + before
+            memory.zero(self._block, self._block_bytes)
         kind = ragged_type(h._numba_type_, numba_item(self._dtype, "Ragged"))
         super().__init__(h, (self._table, self._rows), kind)
 
@@ -462,7 +464,7 @@ class Ragged(ContainerArgument, Container):
         """
         with self._tenancy.access(stream) as memory:
             self._free_rows(memory)
-            memory.zero(self._table, self._table_bytes)
+            memory.zero(self._block, self._block_bytes)
 
     def free(self, *, stream: Any = None) -> None:
         """Give all its memory back to the heap. Leaving a `with` block calls this.
@@ -476,7 +478,7 @@ class Ragged(ContainerArgument, Container):
             if self._table and not self._tenancy.ended_by():
                 with self._tenancy.access(stream) as memory:
                     self._free_rows(memory)
-                    self._tenancy.free(memory, self._table)
+                    self._tenancy.free(memory, self._block)
             self._table = 0
 
     def __enter__(self) -> "Ragged":

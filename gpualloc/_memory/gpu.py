@@ -94,7 +94,8 @@ class DeviceMemory:
     def access(self, stream: Any) -> Iterator[StreamAccess]:
         handle = 0 if stream is None else stream_handle(stream)
         self._require_mapped()
-        with cuda.gpus[self._device]:
+        is_current = int(checked(driver.cuCtxGetCurrent())) == int(self._context)
+        with contextlib.nullcontext() if is_current else cuda.gpus[self._device]:
             if stream is None:
                 self._results.wait_for_the_device(lambda: checked(driver.cuCtxSynchronize()))
             else:

@@ -85,8 +85,7 @@ class StreamAccess:
             checked(driver.cuStreamSynchronize(self._stream))
 
     def new_bytes(self, nbytes: int) -> tuple[Any, int]:
-        memory = self._results.allocate(nbytes)
-        return memory, int(memory.device_pointer_value)
+        return self._results.take(nbytes)
 
     def scratch(self, nbytes: int) -> int:
         if "scratch" not in self._kept or self._kept["scratch"][0].size < nbytes:

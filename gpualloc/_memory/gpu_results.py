@@ -1,4 +1,4 @@
-"""Device memory for exports, which is used again once the user has dropped it."""
+"""Device memory for exports and their scratch, which is used again once the user has dropped it."""
 
 import weakref
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from .._base.sizes import format_size, round_up
 from .._compiler.runtime import CudaAPIError
 from .driver import OUT_OF_MEMORY, free_and_total_bytes, numba_pointer
 
-_MOST_SPARES, _SMALLEST = 4, 1 << 16
+_MOST_SPARES, _SMALLEST = 6, 1 << 16
 
 
 class _Loan:
@@ -27,6 +27,7 @@ class Results:
 
     def __init__(self, limit: int) -> None:
         self._limit, self._waits_begun, self._waits_ended = limit, 0, 0
+        self._context = cuda.current_context()
         self._spares: dict[int, tuple[Any, int]] = {}
         """By address: the memory, and the number of waits begun when it came back."""
 
@@ -41,23 +42,23 @@ class Results:
         memory = self._take_spare(nbytes)
         if memory is None:
             try:  # A little more lets the memory serve a slightly larger result too.
-                memory = self.allocate(round_up(nbytes, 1 << nbytes.bit_length() - 5))
+                memory = self._allocate(round_up(nbytes, 1 << nbytes.bit_length() - 5))
             except HeapExhaustedError:
-                memory = self.allocate(nbytes)
+                memory = self._allocate(nbytes)
         loan, address = _Loan(), int(memory.device_pointer_value)
         weakref.finalize(loan, Results._keep, weakref.ref(self), address, memory).atexit = False
-        return numba_pointer(cuda.current_context(), address, nbytes, owner=loan), address
+        return numba_pointer(self._context, address, nbytes, owner=loan), address
 
-    def allocate(self, nbytes: int) -> Any:
+    def _allocate(self, nbytes: int) -> Any:
         """New memory from Numba. The spares are given up if it cannot be had otherwise."""
         try:
-            return cuda.current_context().memalloc(nbytes)
+            return self._context.memalloc(nbytes)
         except CudaAPIError as error:
             if error.code != OUT_OF_MEMORY:
                 raise
         if self._spares:
             self._spares.clear()
-            return self.allocate(nbytes)
+            return self._allocate(nbytes)
         free = format_size(free_and_total_bytes()[0])
         raise HeapExhaustedError(
             f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"

@@ -1,9 +1,10 @@
 """Atomic accesses to a signed word at an address, named for their width and memory order.
 
 Words are 64 bits unless the name says 32. A read-modify-write returns the value it found.
-Beside the usual orders there are two weaker ones. *Consume* orders only later stores to an address
-that is worked out from the value found. No processor can make those early, so the GPU needs no
-acquire, which would empty its L1 cache. A *cached* load may return an old value, and is for hints.
+Beside the usual orders there are two weaker ones. *Consume* orders only later stores and atomics
+at an address that is worked out from the value found. No processor can make those early, so the GPU
+needs no acquire, which would empty its L1 cache. A *cached* load may return an old value, and is
+for hints.
 
 Called from Python, as in the simulator, they share one lock.
 """
@@ -17,8 +18,10 @@ from typing import Any
 from .instruction import I32, instruction
 
 _lock = threading.Lock()
+_WITHOUT_RESULT = "store", "reduce"
 _UPDATES: dict[str, Callable[..., int]] = {
     "add": operator.add,
+    "reduce": operator.add,
     "or": operator.or_,
     "and": operator.and_,
     "min": lambda old, new: min(old & 0xFFFF_FFFF, new & 0xFFFF_FFFF),  # unsigned, 32 bits
@@ -49,13 +52,13 @@ def _atomic(operation: str, bits: int, order: str) -> Callable[..., int]:
 
     def emit(target: Any, builder: Any, *args: Any) -> Any:
         found = target.access(builder, operation, bits, order, *args)
-        return None if operation == "store" else found
+        return None if operation in _WITHOUT_RESULT else found
 
     forms: dict[str, Callable[..., int]] = {"load": load, "cas": compare_and_swap}
     function = forms.get(operation, update)
     for name in function.__annotations__.keys() - {"address"}:
         function.__annotations__[name] = int if bits == 64 else I32
-    if operation == "store":
+    if operation in _WITHOUT_RESULT:
         function.__annotations__["return"] = None
     return instruction(emit)(function)
 
@@ -66,6 +69,8 @@ load_cached = _atomic("load", 64, "cached")
 store_relaxed = _atomic("store", 64, "relaxed")
 store_release = _atomic("store", 64, "release")
 fetch_add_relaxed = _atomic("add", 64, "relaxed")
+add_relaxed = _atomic("reduce", 64, "relaxed")
+"""It returns nothing, and so a GPU's thread does not wait for it."""
 fetch_add_consume = _atomic("add", 64, "consume")
 fetch_add_acquire = _atomic("add", 64, "acquire")
 fetch_add_release = _atomic("add", 64, "release")
@@ -76,6 +81,7 @@ fetch_and_release = _atomic("and", 64, "release")
 exchange_acq_rel = _atomic("exch", 64, "acq_rel")
 cas_relaxed = _atomic("cas", 64, "relaxed")
 cas_acquire = _atomic("cas", 64, "acquire")
+cas_release = _atomic("cas", 64, "release")
 cas_acq_rel = _atomic("cas", 64, "acq_rel")
 
 load32_relaxed = _atomic("load", 32, "relaxed")

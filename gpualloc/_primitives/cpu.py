@@ -9,7 +9,7 @@ from .instruction import call_external
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS_SPACE = 0
 _LLVM_NAMES = {"relaxed": "monotonic", "cached": "monotonic", "consume": "acquire"}
-_LLVM_NAMES |= {"min": "umin", "exch": "xchg"}
+_LLVM_NAMES |= {"min": "umin", "exch": "xchg", "reduce": "add"}
 
 
 def pointer(builder: Any, address: Any, kind: Any) -> Any:
@@ -24,7 +24,7 @@ def access(builder: Any, operation: str, bits: int, order: str, address: Any, *v
     if operation == "store":
         return builder.store_atomic(*values, pointer, order, bits // 8)
     if operation == "cas":
-        on_failure = "monotonic" if order == "monotonic" else "acquire"
+        on_failure = "monotonic" if order in ("monotonic", "release") else "acquire"
         return builder.extract_value(builder.cmpxchg(pointer, *values, order, on_failure), 0)
     return builder.atomic_rmw(_LLVM_NAMES.get(operation, operation), pointer, *values, order)
 

@@ -34,6 +34,8 @@ def access(builder: Any, operation: str, bits: int, order: str, address: Any, *v
         return _ptx(builder, f"ld.{scope}.b{bits} $0, [$1];", word, address)
     if operation == "store":
         return _ptx(builder, f"st.{scope}.b{bits} [$0], $1;", ir.VoidType(), address, *values)
+    if operation == "reduce":
+        return _ptx(builder, f"red.{scope}.add.u{bits} [$0], $1;", ir.VoidType(), address, *values)
     kind = "u" if operation in ("add", "min") else "b"
     operands = "$2, $3" if operation == "cas" else "$2"
     text = f"atom.{scope}.{operation}.{kind}{bits} $0, [$1], {operands};"

@@ -57,3 +57,22 @@ def _narrow_load(bits: int) -> Callable[[int], int]:
 
 
 load8, load16, load32 = map(_narrow_load, (8, 16, 32))
+
+
+def _on_stack(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, _I64.as_pointer())
+
+
+@instruction(lambda _, builder, address: builder.load(_on_stack(builder, address)))
+def load_local(address: int) -> int:
+    """As `load`, on the thread's stack."""
+    return load(address)
+
+
+def _emit_store_local(_: Any, builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, _on_stack(builder, address))
+
+
+@instruction(_emit_store_local)
+def store_local(address: int, value: int) -> None:
+    store(address, value)

@@ -9,11 +9,11 @@ top. Requests of one length then contend only for a tile's head, and never block
 
 from .._compiler.registry import device
 from .._primitives.atomics import (
+    add_relaxed,
     cas_acq_rel,
     cas_acquire,
     exchange_acq_rel,
     fetch_add32_relaxed,
-    fetch_add_relaxed,
     fetch_min32_relaxed,
     load_acquire,
     load_relaxed,
@@ -165,7 +165,7 @@ def _give_back(h: Layout, first: I32, end: I32, first_state: int) -> None:
     while page >= first:
         # A late `pages.enter` may have added to this state, and be about to undo that. A store
         # would lose its add, so subtract instead.
-        fetch_add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)
+        add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)
         page = narrow(page - 1)
     fence_acq_rel()  # a search that saw one of them in use has cleared its hint by now
     while first < end:

@@ -11,12 +11,13 @@ import sys
 from greenlet import getcurrent, greenlet
 
 _ATOMIC_NAME = re.compile(
-    r"(load|store|fetch_add|fetch_or|fetch_and|fetch_min|fetch_max|exchange|cas)(32)?_"
+    r"(load|store|add|fetch_add|fetch_or|fetch_and|fetch_min|fetch_max|exchange|cas)(32)?_"
     r"(relaxed|cached|consume|acquire|release|acq_rel)"
 )
 _UPDATES = {
     "store": lambda old, new: new,
     "exchange": lambda old, new: new,
+    "add": lambda old, value: old + value,
     "fetch_add": lambda old, value: old + value,
     "fetch_or": lambda old, value: old | value,
     "fetch_and": lambda old, value: old & value,
@@ -53,7 +54,7 @@ def atomic(name):
             word.value = update(old, *values)
         if scheduled:
             lane.last_seen = word, old
-            lane.observe(old if operation != "store" else 0)
+            lane.observe(old if operation not in ("store", "add") else 0)
         return old
 
     return access

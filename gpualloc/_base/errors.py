@@ -53,8 +53,8 @@ class EmptyPopError(InvalidIndexError):
     """A kernel called `pop()` where there was no item."""
 
 
-class InvalidListError(InvalidFreeError):
-    """`heap_list_at` was given an address that holds no live list of that dtype."""
+class InvalidListError(InvalidFreeError, ValueError):
+    """`heap_list_at` or `Heap.read_list` got an address that holds no live list of that dtype."""
 
 
 class InvalidStoreError(InvalidFreeError):

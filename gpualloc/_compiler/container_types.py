@@ -5,7 +5,7 @@ A container is its heap's words and then its own. A method's work is a device fu
 """
 
 import enum
-import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -111,11 +111,12 @@ def shown(method_name: str) -> str:
 
 
 def method(owner: type[ContainerType], select: Select, form: Form) -> Callable[[F], F]:
-    """Compile calls of a container's method."""
+    """Compile calls of a container's method. Only its integers may have defaults."""
 
     def register(function: F) -> F:
         name = function.__name__
-        parameters = [each for each in function.__annotations__ if each != "return"]
+        declared = list(inspect.signature(function).parameters.values())
+        parameters = [each.name for each in declared[1:]]
         integers = len(parameters) - (form in _LAST_ARGUMENT)
 
         def typer(context: Any, container: ContainerType, *args: Any) -> Any:
@@ -126,10 +127,13 @@ def method(owner: type[ContainerType], select: Select, form: Form) -> Callable[[
             if form in _LAST_ARGUMENT:
                 _LAST_ARGUMENT[form](args[-1], container.element, labels[-1])
             result = _result_type(form, container, select)
-            return signature(result, container, *[types.int64] * integers, *args[integers:])
+            given = [types.int64] * len(args[:integers])
+            return signature(result, container, *given, *args[integers:])
 
-        lower = functools.partial(_lower_method, select, form)
-        functools.update_wrapper(lower, _lower_method)
+        def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+            left_out = [_I64(each.default) for each in declared[len(args) :]]
+            return _lower_method(select, form, context, builder, sig, [*args, *left_out])
+
         for key in _OPERATORS.get(name, ()):
             _define_operator(key, owner, len(parameters), typer, lower)
         function.select = select  # type: ignore[attr-defined]

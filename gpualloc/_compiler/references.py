@@ -1,5 +1,6 @@
 """Compiling the functions that turn addresses into lists and records, and back."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,25 +18,35 @@ from .handle_type import Select, call_on_heap, describe, require_heap_type, requ
 from .registry import define
 
 
-def list_function(select: Select) -> Callable[[F], F]:
-    """Compile `function(h[, p], dtype)` as a list. The work takes the dtype's fingerprint."""
+def list_function(*selects: Select) -> Callable[[F], F]:
+    """Compile a function of a heap, a dtype and integers as a list.
+
+    The work takes the items' size, the dtype's fingerprint and the integers. The first of `selects`
+    serves a call that gives the fewest integers, and the next one a call that gives one more.
+    """
 
     def register(function: F) -> F:
-        name = function.__name__
+        name, parameters = function.__name__, inspect.signature(function).parameters
+        place = list(parameters).index("dtype")
 
         def typer(context: Any, heap: Any, *args: Any) -> Any:
             require_heap_type(context, heap, name)
-            *addresses, dtype = args
-            for address in addresses:
-                require_integer_type(address, f"{name}(): p")
-            result = ListType(heap, element_type(dtype, name, ITEM_KINDS))
-            return signature(result, heap, *[types.int64] * len(addresses), dtype)
+            kinds = [heap]
+            for label, given in zip(list(parameters)[1:], args, strict=False):
+                if label != "dtype":
+                    require_integer_type(given, f"{name}(): {label}")
+                kinds.append(given if label == "dtype" else types.int64)
+            return signature(ListType(heap, element_type(kinds[place], name, ITEM_KINDS)), *kinds)
 
         def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-            kind = sig.return_type
+            kind, left_out = sig.return_type, len(parameters) - len(args)
             mark = fingerprint(numpy_support.as_dtype(kind.element))
-            values = *args[:-1], context.get_constant(types.int64, mark)
-            address = call_on_heap(context, builder, select(kind.heap_kind), *values)
+            item = size_of(context, kind.element), context.get_constant(types.int64, mark)
+            work, integers = (
+                selects[-1 - left_out](kind.heap_kind),
+                args[1:place] + args[place + 1 :],
+            )
+            address = call_on_heap(context, builder, work, args[0], *item, *integers)
             words = cgutils.unpack_tuple(builder, args[0])
             words.append(builder.inttoptr(address, words[0].type))
             return context.make_tuple(builder, kind, words)

@@ -8,7 +8,7 @@ from .._core.handle import Handle
 from .._core.strategy import Strategy
 from .._primitives.atomics import fetch_add_relaxed
 from .._primitives.words import load, load8, load16, load32, store
-from . import chunks
+from . import chunks, lists
 
 _REFUSALS, _ADDRESS, _COUNT, _USABLE = range(0, 32, 8)
 """The table's first words: the number of bad blocks, and the details of one."""
@@ -36,6 +36,7 @@ def block_enterer(strategy: Strategy) -> Callable[..., None]:
         table: int,
         rows: int,
         itemsize: int,
+        fingerprint: int,
         addresses: int,
         address_stride: int,
         address_width: int,
@@ -46,13 +47,18 @@ def block_enterer(strategy: Strategy) -> Callable[..., None]:
         address = _integer_at(addresses + row * address_stride, address_width)
         count = _integer_at(counts + row * count_stride, count_width)
         usable = block_size(h, address)
-        if (count < 0) | (count > usable // itemsize) | ((usable == 0) & (address != 0)):
+        items, limit = address, usable // itemsize if (usable != 0) | (address == 0) else -1
+        if lists.is_list(h.origin, address, usable):
+            items, limit = load(address + lists.DATA), load(address + lists.LENGTH)
+            if load(address + lists.ITEM_TYPE) != lists.item_type(itemsize, fingerprint):
+                limit = -1
+        if not 0 <= count <= limit:
             if fetch_add_relaxed(table + _REFUSALS, 1) == 0:
                 store(table + _ADDRESS, address)
                 store(table + _COUNT, count)
                 store(table + _USABLE, usable)
         else:
-            store(chunks.tip_address(table, row), chunks.make_tip(h.origin, address, 0))
+            store(chunks.tip_address(table, row), chunks.make_tip(h.origin, items, 0))
             store(chunks.stored_length_address(table, rows, row), count)
 
     return enter_block

@@ -2,7 +2,13 @@
 
 A list is the address of a header, which never moves, and so any copy of it stays true:
 
-    | length | capacity | data | dropped | seal |
+    header  | seal | data | length | capacity | dropped | item type |
+                      |
+                      v
+    block   | items ... |
+
+A list gets its first block when it is made, since the lanes of a warp tend to make their lists
+together and can share that call of `malloc`. They fill their lists at different moments.
 
 Address 0 is the list that could not be made. It is empty, and refuses every item.
 """
@@ -11,27 +17,56 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._compiler.bulk import shared_copy
-from .._compiler.registry import device
+from .._compiler.moves import move_down, move_up, swap_bytes
+from .._compiler.registry import device, large
 from .._core import report
 from .._core.handle import GRANULE, Handle
-from .._core.operations import Operations
+from .._core.operations import Operations, times
 from .._core.strategy import Strategy
 from .._primitives.words import load, store
 
-_LENGTH, _CAPACITY, _DATA, _DROPPED, _SEAL, _HEADER_BYTES = range(0, 48, 8)
-_FIRST_BYTES = 64
+SEAL, DATA, LENGTH, _CAPACITY, _DROPPED, ITEM_TYPE, HEADER_BYTES = range(0, 56, 8)
+_SEAL_PATTERN = 0x5EA1_7C39_A6D4_1B87
+_FIRST_BYTES, _SECOND_BYTES = 64, 256
+"""The smallest sizes of a list's first two blocks. Growing is slow, so 128 is skipped."""
 _copy_granules = shared_copy(GRANULE, lanes=1)
 
 
 @device
-def _seal_for(origin: int, address: int, fingerprint: int) -> int:
-    """It differs for another place, another dtype and another reset of the heap."""
-    return (load(origin + report.EPOCH) << 32 | fingerprint) ^ address
+def seal_for(epoch: int, address: int) -> int:
+    """The first word of a live list. It differs for each place, and after a reset of the heap."""
+    return epoch << 32 ^ address ^ _SEAL_PATTERN
+
+
+@device
+def item_type(itemsize: int, fingerprint: int) -> int:
+    """The word that tells a list's dtype."""
+    return itemsize << 32 | fingerprint
+
+
+@device
+def is_list(origin: int, address: int, usable: int) -> bool:
+    """Whether there is a list at an address, given the size of the live block there, or 0."""
+    if usable < HEADER_BYTES:
+        return False
+    return load(address + SEAL) == seal_for(load(origin + report.EPOCH), address)
 
 
 @device
 def _length_of(address: int) -> int:
-    return load(address + _LENGTH) if address != 0 else 0
+    return load(address + LENGTH) if address != 0 else 0
+
+
+@device
+def _write_header(origin: int, address: int, kind: int, data: int, capacity: int) -> None:
+    address &= -GRANULE  # it is aligned already; knowing so, the compiler joins the accesses
+    seal = seal_for(load(origin + report.EPOCH), address)
+    store(address + SEAL, seal)
+    store(address + DATA, data)
+    store(address + LENGTH, 0)
+    store(address + _CAPACITY, capacity)
+    store(address + _DROPPED, 0)
+    store(address + ITEM_TYPE, kind)
 
 
 @device
@@ -46,38 +81,68 @@ def position(origin: int, index: int, length: int) -> int:
 class Lists(NamedTuple):
     """The work behind a list's functions, for one strategy. An item's place is 0 if it has none."""
 
-    new: Callable[[Handle, int], int]
-    at: Callable[[Handle, int, int], int]
+    new: Callable[[Handle, int, int], int]
+    new_with_room: Callable[[Handle, int, int, int], int]
+    at: Callable[[Handle, int, int, int], int]
     length: Callable[[Handle, int, int], int]
     has_items: Callable[[Handle, int, int], bool]
     append: Callable[[Handle, int, int], int]
     extend: Callable[[Handle, int, int, int], int]
-    pop: Callable[[Handle, int, int], int]
+    insert: Callable[[Handle, int, int, int], int]
+    pop: Callable[[Handle, int, int, int], int]
+    swap: Callable[[Handle, int, int, int, int], None]
     item: Callable[[Handle, int, int, int], int]
     contents: Callable[[Handle, int, int], tuple[int, int]]
     clear: Callable[[Handle, int, int], None]
     free: Callable[[Handle, int, int], None]
     dissolve: Callable[[Handle, int], tuple[int, int, int]]
-    """Frees a live header, and returns the data, its length and the appends that failed."""
+    """Frees a live list's header. Returns the block that starts with its items, or 0 if it has
+    none, then its length and the number of items that it refused."""
 
 
 def lists_for(strategy: Strategy, operations: Operations) -> Lists:
     try_malloc, block_size, operation = strategy.malloc, strategy.block_size, strategy.specialise
-    malloc, free = operations.malloc, operations.free
+    free = operations.free
 
     @operation
-    def new_list(h: Handle, fingerprint: int) -> int:
-        address = malloc(h, _HEADER_BYTES)
-        if address != 0:
-            for field in range(0, _SEAL, 8):
-                store(address + field, 0)
-            store(address + _SEAL, _seal_for(h.origin, address, fingerprint))
+    def make_list(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
+        """If there is room for the header alone, the list's capacity is 0."""
+        address = data = 0
+        nbytes = HEADER_BYTES
+        while True:  # the loop leaves one call of `malloc` to be inlined, instead of two
+            block = try_malloc(h, nbytes, GRANULE)
+            if address != 0:
+                data = block
+                break
+            if block == 0:
+                report.note_failure(h.origin, HEADER_BYTES)
+                return 0
+            address, nbytes = block, times(itemsize, capacity)
+            if nbytes == 0:
+                break
+        kind = item_type(itemsize, fingerprint)
+        _write_header(h.origin, address, kind, data, capacity if data != 0 else 0)
         return address
 
     @operation
-    def list_at(h: Handle, address: int, fingerprint: int) -> int:
-        seal = _seal_for(h.origin, address, fingerprint)
-        if block_size(h, address) >= _HEADER_BYTES and load(address + _SEAL) == seal:
+    def new_list(h: Handle, itemsize: int, fingerprint: int) -> int:
+        return make_list(h, itemsize, fingerprint, _FIRST_BYTES // itemsize)
+
+    @operation
+    def new_list_with_room(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
+        wanted = capacity if capacity != 0 else _FIRST_BYTES // itemsize
+        address = make_list(h, itemsize, fingerprint, wanted)
+        if address == 0 or capacity == 0 or load(address + DATA) != 0:
+            return address
+        report.note_failure(h.origin, times(itemsize, capacity))
+        store(address + SEAL, 0)
+        free(h, address)
+        return 0
+
+    @operation
+    def list_at(h: Handle, itemsize: int, fingerprint: int, address: int) -> int:
+        kind = item_type(itemsize, fingerprint)
+        if is_list(h.origin, address, block_size(h, address)) and load(address + ITEM_TYPE) == kind:
             return address
         if address != 0:
             report.note(h.origin, report.MISUSE, report.BAD_LIST, address, 0)
@@ -92,74 +157,115 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
         return _length_of(address) != 0
 
     @operation
-    def grow_list(h: Handle, address: int, itemsize: int, length: int, count: int) -> bool:
-        capacity = max(2 * length, _FIRST_BYTES // itemsize, length + count)
-        data = try_malloc(h, capacity * itemsize, GRANULE)
+    def grow_list(h: Handle, address: int, itemsize: int, count: int) -> int:
+        """As `list_extend`, for a list that lacks the room, or that could not be made."""
+        length = _length_of(address)
+        smallest = _FIRST_BYTES if length == 0 else _SECOND_BYTES
+        capacity = max(2 * length, smallest // itemsize, length + count)
+        nbytes = times(itemsize, capacity)
+        data = try_malloc(h, nbytes, GRANULE) if address != 0 else 0
         if data == 0:
-            store(address + _DROPPED, load(address + _DROPPED) + count)
-            return False
-        old = load(address + _DATA)
+            if address != 0:
+                store(address + _DROPPED, load(address + _DROPPED) + count)
+            report.note_failure(h.origin, nbytes)
+            return 0
+        old = load(address + DATA)
         _copy_granules(data, old, length * itemsize, 0)
-        store(address + _DATA, data)
+        store(address + DATA, data)
+        store(address + LENGTH, length + count)
         store(address + _CAPACITY, capacity)
         free(h, old)
-        return True
+        # Reading these again spares the registers that would hold them during `free`.
+        return load(address + DATA) + (load(address + LENGTH) - count) * itemsize
+
+    large(grow_list, max_copies=3)
 
     @operation
     def list_extend(h: Handle, address: int, itemsize: int, count: int) -> int:
-        length = _length_of(address)
-        if count == 0:
+        if count <= 0:
             return 0
-        if address != 0 and (
-            length + count <= load(address + _CAPACITY)
-            or grow_list(h, address, itemsize, length, count)
-        ):
-            store(address + _LENGTH, length + count)
-            return load(address + _DATA) + length * itemsize
-        report.note_failure(h.origin, max(2 * length, length + count) * itemsize)
-        return 0
+        if address != 0:
+            header = address & -GRANULE  # as in `_write_header`
+            data, length = load(header + DATA), load(header + LENGTH)
+            if count <= load(header + _CAPACITY) - length:
+                store(header + LENGTH, length + count)
+                return data + length * itemsize
+        return grow_list(h, address, itemsize, count)
 
     @operation
     def list_append(h: Handle, address: int, itemsize: int) -> int:
         return list_extend(h, address, itemsize, 1)
 
     @operation
-    def list_pop(h: Handle, address: int, itemsize: int) -> int:
+    def list_insert(h: Handle, address: int, itemsize: int, index: int) -> int:
+        length = _length_of(address)
+        k = max(index + length, 0) if index < 0 else min(index, length)
+        if list_extend(h, address, itemsize, 1) == 0:
+            return 0
+        place = load(address + DATA) + k * itemsize
+        move_up(place, length - k, itemsize)
+        return place
+
+    @operation
+    def list_pop(h: Handle, address: int, itemsize: int, index: int) -> int:
+        """The item ends up just past the list's new end."""
         last = _length_of(address) - 1
         if last < 0:
             report.note(h.origin, report.MISUSE, report.EMPTY_POP, address, 0)
             return 0
-        store(address + _LENGTH, last)
-        return load(address + _DATA) + last * itemsize
+        data = load(address + DATA)
+        if index != -1:
+            k = position(h.origin, index, last + 1)
+            if k < 0:
+                return 0
+            move_down(data + k * itemsize, last - k, itemsize)
+        store(address + LENGTH, last)
+        return data + last * itemsize
 
     @operation
     def list_item(h: Handle, address: int, itemsize: int, index: int) -> int:
         k = position(h.origin, index, _length_of(address))
-        return load(address + _DATA) + k * itemsize if k >= 0 else 0
+        return load(address + DATA) + k * itemsize if k >= 0 else 0
+
+    @operation
+    def list_swap(h: Handle, address: int, itemsize: int, i: int, j: int) -> None:
+        one = list_item(h, address, itemsize, i)
+        other = list_item(h, address, itemsize, j) if one != 0 else 0
+        if other != 0:
+            swap_bytes(one, other, itemsize)
 
     @operation
     def list_contents(h: Handle, address: int, itemsize: int) -> tuple[int, int]:
-        return load(address + _DATA) if address != 0 else 0, _length_of(address)
+        return load(address + DATA) if address != 0 else 0, _length_of(address)
 
     @operation
     def list_clear(h: Handle, address: int, itemsize: int) -> None:
         if address != 0:
-            store(address + _LENGTH, 0)
+            store(address + LENGTH, 0)
             store(address + _DROPPED, 0)
 
     @operation
     def dissolve_list(h: Handle, address: int) -> tuple[int, int, int]:
-        found = load(address + _DATA), load(address + _LENGTH), load(address + _DROPPED)
-        store(address + _SEAL, 0)
+        found = load(address + DATA), load(address + LENGTH), load(address + _DROPPED)
+        store(address + SEAL, 0)
         free(h, address)
         return found
 
     @operation
     def list_free(h: Handle, address: int, itemsize: int) -> None:
-        # A header that is no longer live is not read. Freeing it records the misuse.
-        free(h, dissolve_list(h, address)[0] if block_size(h, address) != 0 else address)
+        block = 0
+        if is_list(h.origin, address, block_size(h, address)):
+            block = load(address + DATA)
+            store(address + SEAL, 0)
+        elif address != 0:
+            report.note(h.origin, report.MISUSE, report.BAD_FREE, address, 0)
+            return
+        while address != 0:  # one call of `free`, as in `make_list`
+            free(h, address)
+            address, block = block, 0
 
     return Lists(
-        new_list, list_at, list_length, list_has_items, list_append, list_extend, list_pop,
-        list_item, list_contents, list_clear, list_free, dissolve_list,
+        new_list, new_list_with_room, list_at, list_length, list_has_items, list_append,
+        list_extend, list_insert, list_pop, list_swap, list_item, list_contents, list_clear,
+        list_free, dissolve_list,
     )  # fmt: skip

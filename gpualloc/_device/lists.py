@@ -41,7 +41,7 @@ class HeapList(Container, SimulatedList):
 
     @_compiled_as(lambda lists: lists.append, Form.PUT)
     def append(self, x: Any) -> bool:
-        """Add an item at the end. A full list moves its items to a block twice as large.
+        """Add an item at the end. A full list moves its items to a larger block.
 
         Args:
             x: A number, which is cast to the list's dtype, or a record or a tuple of its fields.
@@ -72,18 +72,53 @@ class HeapList(Container, SimulatedList):
         values = simulated_sequence(items, self._dtype, "extend(): items")
         return simulated_extend(self._interpret("extend", len(values)), values)
 
-    @_compiled_as(lambda lists: lists.pop, Form.COPY)
-    def pop(self) -> Any:
-        """Remove the last item.
+    @_compiled_as(lambda lists: lists.insert, Form.PUT)
+    def insert(self, k: int, x: Any) -> bool:
+        """Add an item before the one at index `k`, and move the later ones up.
+
+        Args:
+            k: As in Python, an index beyond either end means that end.
+            x: As for `append`.
 
         Returns:
-            The item, or zero if the list was empty. A record is a copy, which lasts until this
-            call runs again or the calling function returns.
+            True, or False if there was no memory for the item. The list is then as it was.
+
+        Raises:
+            HeapExhaustedError: Later, from `Heap.check()`, if the result was False.
+        """
+        value = simulated_value(x, self._dtype, "insert(): x")
+        return simulated_put(self._interpret("insert", k=k), value)
+
+    @_compiled_as(lambda lists: lists.pop, Form.COPY)
+    def pop(self, k: int = -1) -> Any:
+        """Remove an item, and move the later ones down.
+
+        Args:
+            k: The item's index. The default is the last item.
+
+        Returns:
+            The item, or zero if there was none. A record is a copy, which lasts until the calling
+            function returns. Returning it from that function is a `TypeError` at compile time.
 
         Raises:
             EmptyPopError: Later, from `Heap.check()`, if the list was empty.
+            InvalidIndexError: Later, from `Heap.check()`, if `k` was outside the list.
         """
-        return simulated_get(self._interpret("pop"), self._dtype, copy=True)
+        return simulated_get(self._interpret("pop", k=k), self._dtype, copy=True)
+
+    @_compiled_as(lambda lists: lists.swap)
+    def swap(self, i: int, j: int) -> None:
+        """Exchange two items. Unlike `a[i], a[j] = a[j], a[i]`, this is right for records too.
+
+        Args:
+            i: One item's index.
+            j: The other's.
+
+        Raises:
+            InvalidIndexError: Later, from `Heap.check()`, if either was outside the list. Nothing
+                is then changed.
+        """
+        self._interpret("swap", i=i, j=j)
 
     @_compiled_as(lambda lists: lists.clear)
     def clear(self) -> None:
@@ -92,7 +127,7 @@ class HeapList(Container, SimulatedList):
 
     @_compiled_as(lambda lists: lists.contents, Form.VIEW)
     def view(self) -> NDArray[Any]:
-        """Return the items as an array, without a copy. It is valid until the next `append`."""
+        """Return the items as an array, without a copy. It is valid until an item is added."""
         address, length = self._interpret("view")
         return simulated_array(address, (length,), self._dtype)
 
@@ -129,16 +164,20 @@ class HeapList(Container, SimulatedList):
 allow_view()
 
 
-@list_function(selecting(lambda kind: kind.lists.new))
-def heap_list(h: KernelArgument, dtype: DTypeLike) -> HeapList:
+@list_function(
+    selecting(lambda kind: kind.lists.new), selecting(lambda kind: kind.lists.new_with_room)
+)
+def heap_list(h: KernelArgument, dtype: DTypeLike, capacity: int = 0) -> HeapList:
     """In a kernel: make an empty, growable list, which lasts until its `free()` is called.
 
     Args:
         h: The heap.
         dtype: The items' dtype: a NumPy number type, or a record dtype made with `align=True`.
+        capacity: How many items the list is sure to take without growing.
 
     Returns:
-        A `HeapList`. If the heap has no room its `heap_address` is 0, and it takes no items.
+        A `HeapList`. If the heap has no room, or `capacity` is negative, its `heap_address` is 0
+        and it takes no items.
 
     Raises:
         HeapExhaustedError: Later, from `h.check()`, if the list could not be made.
@@ -152,7 +191,8 @@ def heap_list(h: KernelArgument, dtype: DTypeLike) -> HeapList:
         divisors.free()
     """
     handle, element = interpreted_handle(h, "heap_list"), item_dtype(dtype, "heap_list")
-    return HeapList(h, KINDS[h._kind].lists.new(handle, fingerprint(element)), element)
+    wanted = element.itemsize, fingerprint(element), as_int64(capacity, "heap_list(): capacity")
+    return HeapList(h, KINDS[h._kind].lists.new_with_room(handle, *wanted), element)
 
 
 @list_function(selecting(lambda kind: kind.lists.at))
@@ -172,5 +212,5 @@ def heap_list_at(h: KernelArgument, p: int, dtype: DTypeLike) -> HeapList:
         InvalidListError: Later, from `h.check()`, if there was no such list and `p` was not 0.
     """
     handle, element = interpreted_handle(h, "heap_list_at"), item_dtype(dtype, "heap_list_at")
-    address = as_int64(p, "heap_list_at(): p")
-    return HeapList(h, KINDS[h._kind].lists.at(handle, address, fingerprint(element)), element)
+    wanted = element.itemsize, fingerprint(element), as_int64(p, "heap_list_at(): p")
+    return HeapList(h, KINDS[h._kind].lists.at(handle, *wanted), element)

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.dtypes import fingerprint
 from .._compiler.handle_type import KernelArgument
 from .._containers import chunks
 from .._containers.packing import pack
 from .._linked.kinds import KINDS
 from .._memory import Access, Located
+from .lists import find_list
 
 
 def gather(
-    memory: Access, h: KernelArgument, addresses: Any, counts: Any, dtype: np.dtype[Any]
+    memory: Access, h: KernelArgument, epoch: int, addresses: Any, counts: Any, dtype: np.dtype[Any]
 ) -> tuple[Any, Any]:
     addresses = _integers(memory, addresses, "addresses")
     rows, origin = addresses.array.size, h._handle.origin
@@ -24,11 +26,15 @@ def gather(
 
     _keeps_the_table, table = memory.new_bytes(chunks.table_bytes(rows))
     memory.zero(table, chunks.TIPS)
-    arguments = h, table, rows, dtype.itemsize, *_as_words(addresses), *_as_words(counts)
+    item = dtype.itemsize, fingerprint(dtype)
+    arguments = h, table, rows, *item, *_as_words(addresses), *_as_words(counts)
     memory.each(KINDS[h._kind].enter_block, rows, *arguments)
     refusals, address, count, usable = memory.read(table, chunks.TIPS).view(np.int64).tolist()
     if refusals:
         cause = f"{count} items of {dtype} pass the end of the {usable} bytes at {address:#x}"
+        if found := find_list(memory, epoch, address, usable):
+            cause = f"the list at {address:#x} has {found.length} items, not {count}"
+            cause = cause if found.holds(dtype) else found.other_dtype(dtype)
         if usable == 0:
             cause = f"{address % (1 << 64):#x} is not the start of a live block of this heap"
         if count < 0:

@@ -19,6 +19,7 @@ from .._base.errors import (
     HeapExhaustedError,
     HeapLeakWarning,
     InvalidFreeError,
+    InvalidListError,
 )
 from .._base.optional import optional
 from .._base.sizes import format_size, integer, parse_size
@@ -34,6 +35,7 @@ from .._memory import Access, Memory, Work, choose_backend, source_for
 from .gather import gather
 from .incidents import Incidents
 from .keepers import new_keeper
+from .lists import find_list, refuse_header
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -307,14 +309,51 @@ class Heap(KernelArgument):
             A new NumPy array.
 
         Raises:
-            ValueError: The array does not lie inside one live block.
+            ValueError: The array does not lie inside one live block, or `p` is the address of a
+                list, which `read_list` reads.
             TypeError: `dtype` holds Python objects, or has misaligned fields.
         """
         extents, element = array_form(shape, dtype)
         nbytes = math.prod(extents) * element.itemsize
         with self._access(stream) as memory:
-            data = memory.read(self._inside_a_block(memory, p, nbytes), nbytes)
+            data = memory.read(self._inside_a_block(memory, p, nbytes, element), nbytes)
         return np.ndarray(extents, element, data)
+
+    def read_list(self, p: int, dtype: DTypeLike, *, stream: Any = None) -> NDArray[Any]:
+        """Copy the items of a list that a kernel made to the host.
+
+        Args:
+            p: The list's `heap_address`. 0, the list that could not be made, has no items.
+            dtype: The dtype that the list was made with.
+            stream: The stream to wait for and work on. The default is to wait for all.
+
+        Returns:
+            A new 1-d NumPy array.
+
+        Raises:
+            InvalidListError: There is no live list at `p`, or it has another dtype. The error is
+                also a `ValueError`, and is not recorded for `check()`.
+            TypeError: `p` is not an integer, or kernels cannot use `dtype`.
+
+        Example:
+            find_divisors[blocks, 256](h, addresses)  # stores each list's heap_address
+            print(h.read_list(addresses[12], np.int32))
+        """
+        p, element = integer(p, "p"), item_dtype(dtype, "read_list")
+        with self._access(stream) as memory:
+            if p == 0:
+                return np.empty(0, element)
+            block = self._keeper.block_around(memory, p)
+            found = find_list(memory, self._epoch, p, len(block)) if p == block.start else None
+            if found is None:
+                raise InvalidListError(f"{p:#x} is not the address of a live list of this heap")
+            if not found.holds(element):
+                raise InvalidListError(found.other_dtype(element))
+            if found.length == 0:
+                return np.empty(0, element)
+            nbytes = found.length * element.itemsize
+            data = memory.read(self._inside_a_block(memory, found.data, nbytes), nbytes)
+        return np.ndarray(found.length, element, data)
 
     def write(self, p: int, array: ArrayLike, *, stream: Any = None) -> None:
         """Copy an array from the host into a block, in C order.
@@ -336,11 +375,11 @@ class Heap(KernelArgument):
     def gather(
         self, addresses: Any, counts: Any, dtype: DTypeLike, *, stream: Any = None
     ) -> tuple[Any, Any]:
-        """Copy the first items of many blocks into one array outside the heap.
+        """Copy the first items of many blocks or lists into one array outside the heap.
 
         Args:
-            addresses: A host or device array. Each entry is the start of a live block, or is 0
-                and has a count of 0.
+            addresses: A host or device array. Each entry is the start of a live block, or a list's
+                `heap_address`, or is 0 and has a count of 0.
             counts: How many items to take from each block: such an array, or one integer for all.
             dtype: The items' dtype.
             stream: The stream to wait for and work on. The default is to wait for all.
@@ -351,13 +390,14 @@ class Heap(KernelArgument):
 
         Raises:
             ValueError: An address starts no live block, a count is negative or passes the end of
-                its block, or the two arrays are not 1-d and of one length.
+                its block or list, a list has another dtype, or the two arrays are not 1-d and of
+                one length.
             TypeError: The arrays do not hold integers, or kernels cannot use `dtype`.
             HeapExhaustedError: The GPU has no room for the result.
         """
         element = item_dtype(dtype, "gather")
         with self._access(stream) as memory:
-            return gather(memory, self, addresses, counts, element)
+            return gather(memory, self, self._epoch, addresses, counts, element)
 
     def view(
         self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
@@ -378,13 +418,13 @@ class Heap(KernelArgument):
             interface or DLPack. On the other back ends, a NumPy array.
 
         Raises:
-            ValueError: The array does not lie inside one live block, or `p` is not aligned for
-                `dtype`.
+            ValueError: The array does not lie inside one live block, `p` is not aligned for
+                `dtype`, or `p` is the address of a list.
             TypeError: `dtype` holds Python objects, or has misaligned fields.
         """
         extents, element = array_form(shape, dtype)
         with self._access(stream) as memory:
-            p = self._inside_a_block(memory, p, math.prod(extents) * element.itemsize)
+            p = self._inside_a_block(memory, p, math.prod(extents) * element.itemsize, element)
             if p % element.alignment:
                 raise ValueError(f"{p:#x} is not aligned to {element.alignment}, as {element} is")
             return self._open_memory().view(p, extents, element)
@@ -462,11 +502,15 @@ class Heap(KernelArgument):
     def _call(self, memory: Access, operation: Work, value: int) -> int:
         return memory.call(operation, self, value, self._handle.origin + report.MAILBOX)
 
-    def _inside_a_block(self, memory: Access, p: int, nbytes: int) -> int:
+    def _inside_a_block(
+        self, memory: Access, p: int, nbytes: int, read_as: np.dtype[Any] | None = None
+    ) -> int:
         p = integer(p, "p")
         block = self._keeper.block_around(memory, p)
         if p not in block:
             raise ValueError(f"{p:#x} is not inside a live block of this heap")
+        if read_as is not None and p == block.start:
+            refuse_header(memory, self._epoch, p, len(block), read_as)
         if p + nbytes > block.stop:
             raise ValueError(
                 f"{nbytes} bytes at {p:#x} pass the end of its block, "

@@ -9,7 +9,8 @@ from threads import NODE, assert_like_new, assert_refused, run
 import gpualloc as ga
 from gpualloc._compiler.launch import device_function, for_each, to_backend, to_host
 
-APPEND, APPEND_FIRST, POP, GET, SET, CLEAR, SUM, SUM_VIEW, IS_TRUE, FREE = range(10)
+APPEND, APPEND_FIRST, POP, GET, SET, CLEAR, SUM, SUM_VIEW, IS_TRUE = range(9)
+INSERT, POP_AT, SWAP_WITH_FIRST, SWAP_LAST_WITH, FREE = range(9, 14)
 
 
 def _new(i, h, out, unused):
@@ -38,6 +39,14 @@ def _obey(i, h, addresses, commands, out):
                 result += item
         elif command == IS_TRUE:
             result = len(items) if items else -1
+        elif command == INSERT:
+            result = items.insert(x, 2000 + step)
+        elif command == POP_AT:
+            result = items.pop(x)
+        elif command == SWAP_WITH_FIRST:
+            items.swap(x, 0)
+        elif command == SWAP_LAST_WITH:
+            items.swap(-1, x)
         else:
             items.free()
         out[i, step] = result
@@ -56,8 +65,8 @@ def obey(h, addresses, commands):
 def _script(rng, items, steps):
     """Valid commands, with what they give on the Python list `items`."""
     for step in range(steps):
-        command = rng.choice(FREE, p=np.array([50, 10, 15, 8, 8, 1, 2, 2, 4]) / 100)
-        if not items and APPEND_FIRST <= command <= SET:
+        command = rng.choice(FREE, p=np.array([50, 10, 15, 8, 8, 1, 2, 2, 4, 15, 7, 4, 4]) / 130)
+        if not items and (APPEND_FIRST <= command <= SET or command > INSERT):
             command = APPEND
         x, result = int(rng.integers(-len(items), max(len(items), 1))), 0
         if command <= APPEND_FIRST:
@@ -69,6 +78,14 @@ def _script(rng, items, steps):
             items[x] = 1000 + step
         elif command == CLEAR:
             items.clear()
+        elif command == INSERT:
+            x, result = int(rng.integers(-len(items) - 3, len(items) + 4)), 1
+            items.insert(x, 2000 + step)
+        elif command == POP_AT:
+            result = items.pop(x)
+        elif command > POP_AT:
+            other = 0 if command == SWAP_WITH_FIRST else -1
+            items[x], items[other] = items[other], items[x]
         else:
             result = len(items) or -1 if command == IS_TRUE else sum(items)
         yield command, x, result
@@ -81,6 +98,7 @@ def test_lists_behave_as_pythons_across_launches_and_leave_nothing(either_heap, 
     for _ in range(3):
         scripts = np.array([list(_script(rng, items, 120)) for items in references])
         assert obey(h, addresses, scripts[..., :2]) == scripts[..., 2].tolist()
+        assert [h.read_list(p, np.int32).tolist() for p in addresses] == references
         addresses, references = addresses[::-1], references[::-1]
     obey(h, addresses, [(FREE, 0)])
     h.check()
@@ -94,6 +112,7 @@ def test_lists_behave_as_pythons_across_launches_and_leave_nothing(either_heap, 
         ([(SET, -2)], ga.InvalidIndexError, "index -2, in a list"),
         ([(GET, -(2**63))], ga.InvalidIndexError, "index -9223372036854775808"),
         ([(POP, 0), (POP, 0)], ga.EmptyPopError, r"pop\(\) from an empty list"),
+        ([(POP, 0), (POP_AT, 0)], ga.EmptyPopError, r"pop\(\) from an empty list"),
         ([(FREE, 0), (FREE, 0)], ga.InvalidListError, "heap_list_at of 0x"),
     ],
 )
@@ -103,6 +122,82 @@ def test_misuse_is_recorded_and_reads_as_zero(h, commands, error, message):
         h.check()
     assert isinstance(raised.value, error)
     h.verify()
+
+
+@pytest.mark.parametrize("command", [POP_AT, SWAP_WITH_FIRST, SWAP_LAST_WITH])
+@pytest.mark.parametrize("index", [2, -3, -(2**63)])
+def test_a_bad_index_to_pop_or_swap_changes_nothing(h, command, index):
+    (p,) = run(_new, h, 0)
+    assert obey(h, p, [(APPEND, 7), (APPEND, 8), (command, index)]) == [[1, 1, 0]]
+    assert h.read_list(p, np.int32).tolist() == [7, 8]
+    with pytest.raises(ga.InvalidIndexError, match=f"^1 invalid call.*index {index}, .*length 2"):
+        h.check()
+
+
+def test_insert_takes_any_index_beyond_an_end_for_that_end(h):
+    (p,) = run(_new, h, 0)
+    obey(h, p, [(INSERT, 5), (INSERT, 2**63 - 1), (INSERT, -(2**63)), (INSERT, -1)])
+    assert h.read_list(p, np.int32).tolist() == [2002, 2000, 2003, 2001]
+    h.check()
+
+
+def _rearrange(i, h, given, popped, address):
+    items = ga.heap_list(h, given.dtype)
+    for k in range(len(given)):
+        items.insert(k // 2, given[k])
+    while len(items) < 70:  # the item is read before the list moves it
+        items.insert(1, items[-2])
+    items.swap(2, -1)
+    items.swap(3, 3)
+    popped[0] = items.pop(4)
+    popped[1] = items.pop(k=-3)
+    address[0] = ga.heap_address(items)
+
+
+@pytest.mark.only("scatter")
+@pytest.mark.parametrize(
+    "dtype",
+    [np.uint8, np.complex128, NODE, *([(name, part) for name in "abc"] for part in ("i2", "f4"))],
+    ids=["1 byte", "16 bytes", "24 bytes", "6 bytes", "12 bytes"],
+)
+def test_items_of_any_size_move_whole(new_heap, backend, dtype):
+    h, dtype = new_heap(debug=True), np.dtype(dtype, align=True)
+    given = (np.arange(9 * dtype.itemsize) % 61).astype(np.uint8).view(dtype)
+    expected = []
+    for k, item in enumerate(given.tolist()):
+        expected.insert(k // 2, item)
+    while len(expected) < 70:
+        expected.insert(1, expected[-2])
+    expected[2], expected[-1] = expected[-1], expected[2]
+    there = [to_backend(a, backend) for a in (given, np.zeros(2, dtype), np.zeros(1, np.int64))]
+    for_each(_rearrange, backend)(1, h, *there)
+    assert to_host(there[1]).tolist() == [expected.pop(4), expected.pop(-3)]
+    assert h.read_list(to_host(there[2])[0], dtype).tolist() == expected
+    h.check()
+
+
+def _fill_to_capacity(i, h, out, capacities):
+    items = ga.heap_list(h, np.int16, capacity=capacities[i])
+    before = ga.heap_address(items.view())
+    for k in range(min(capacities[i], 300)):
+        items.append(k)
+    out[i] = ga.heap_address(items) if ga.heap_address(items.view()) == before else -1
+
+
+def test_a_list_takes_its_capacity_without_moving(either_heap):
+    h, capacities = either_heap, [0, 1, 32, 33, 300]
+    addresses = run(_fill_to_capacity, h, capacities)
+    for p, capacity in zip(addresses, capacities, strict=True):
+        assert h.read_list(p, np.int16).tolist() == list(range(capacity))
+    h.check()
+
+
+@pytest.mark.parametrize("capacity", [-1, 2**40, 2**63 - 1])
+def test_a_capacity_that_cannot_be_had_makes_no_list(h, capacity):
+    assert run(_fill_to_capacity, h, capacity) == 0
+    with pytest.raises(ga.HeapExhaustedError):
+        h.check()
+    assert h.occupancy().live_blocks == 0
 
 
 def _other_dtype(i, h, out, addresses):
@@ -137,8 +232,8 @@ def test_a_full_heap_refuses_an_item_and_keeps_the_rest(tiny):
     kept = sum(taken)
     fewest = {"scatter": 1000, "circular": 100}[tiny.strategy]
     assert fewest < kept < 2500 and taken[:kept] == [1] * kept
-    assert obey(tiny, p, [(SUM, 0), (GET, -1)]) == [[sum(range(kept)), kept - 1]]
-    with pytest.raises(ga.HeapExhaustedError, match=f"^{2500 - kept} allocations failed"):
+    assert obey(tiny, p, [(INSERT, 0), (SUM, 0), (GET, -1)]) == [[0, sum(range(kept)), kept - 1]]
+    with pytest.raises(ga.HeapExhaustedError, match=f"^{2501 - kept} allocations failed"):
         tiny.check()
     tiny.free(hog)
     assert obey(tiny, p, [(APPEND, 1), (FREE, 0)]) == [[1, 0]]
@@ -278,6 +373,11 @@ def test_stores_that_are_never_read_survive_closures_and_prange(h):
             lambda i, h: ga.heap_list(h, np.int8).extend(ga.heap_list(h, np.float32)),
             r"extend\(\): items must fit int8, but holds float32",
         ),
+        (lambda i, h: ga.heap_list(h, np.int8, 0.5), r"heap_list\(\): capacity must be an integer"),
+        (lambda i, h: ga.heap_list(h, np.int8).insert(0.5, 1), r"insert\(\): k must be an integer"),
+        (lambda i, h: ga.heap_list(h, np.int8).insert(0, 0.5), r"insert\(\): x must fit int8"),
+        (lambda i, h: ga.heap_list(h, np.int8).pop(0.5), r"pop\(\): k must be an integer"),
+        (lambda i, h: ga.heap_list(h, np.int8).swap(0, 0.5), r"swap\(\): j must be an integer"),
         (lambda i, h: ga.heap_free(h, ga.heap_list(h, np.int8)), r"its own free\(\)"),
     ],
 )

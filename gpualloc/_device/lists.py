@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._compiler import parallel_loops, popped_records  # noqa: F401 - they install their hooks
 from .._compiler.arrays import simulated_array
 from .._compiler.container_types import Form, ListType, method, shown
 from .._compiler.dtypes import fingerprint, item_dtype

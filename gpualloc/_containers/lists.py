@@ -29,7 +29,7 @@ SEAL, DATA, LENGTH, _CAPACITY, _DROPPED, ITEM_TYPE, HEADER_BYTES = range(0, 56, 
 _SEAL_PATTERN = 0x5EA1_7C39_A6D4_1B87
 _FIRST_BYTES, _SECOND_BYTES = 64, 256
 """The smallest sizes of a list's first two blocks. Growing is slow, so 128 is skipped."""
-_copy_granules = shared_copy(GRANULE, lanes=1)
+_copy_granules = shared_copy(GRANULE)
 
 
 @device
@@ -96,8 +96,8 @@ class Lists(NamedTuple):
     clear: Callable[[Handle, int, int], None]
     free: Callable[[Handle, int, int], None]
     dissolve: Callable[[Handle, int], tuple[int, int, int]]
-    """Frees a live list's header. Returns the block that starts with its items, or 0 if it has
-    none, then its length and the number of items that it refused."""
+    """Frees a live list's header. Returns the block that starts with its items, or 0 if it is
+    empty, then its length and the number of items that it refused."""
 
 
 def lists_for(strategy: Strategy, operations: Operations) -> Lists:
@@ -135,8 +135,7 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
         if address == 0 or capacity == 0 or load(address + DATA) != 0:
             return address
         report.note_failure(h.origin, times(itemsize, capacity))
-        store(address + SEAL, 0)
-        free(h, address)
+        end_list(h, address, 0)
         return 0
 
     @operation
@@ -170,7 +169,7 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
             report.note_failure(h.origin, nbytes)
             return 0
         old = load(address + DATA)
-        _copy_granules(data, old, length * itemsize, 0)
+        _copy_granules(data, old, length * itemsize, 0, 1)
         store(address + DATA, data)
         store(address + LENGTH, length + count)
         store(address + _CAPACITY, capacity)
@@ -245,24 +244,26 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
             store(address + _DROPPED, 0)
 
     @operation
-    def dissolve_list(h: Handle, address: int) -> tuple[int, int, int]:
-        found = load(address + DATA), load(address + LENGTH), load(address + _DROPPED)
+    def end_list(h: Handle, address: int, block: int) -> None:
+        """Free a header, and a block unless that is 0."""
         store(address + SEAL, 0)
-        free(h, address)
-        return found
-
-    @operation
-    def list_free(h: Handle, address: int, itemsize: int) -> None:
-        block = 0
-        if is_list(h.origin, address, block_size(h, address)):
-            block = load(address + DATA)
-            store(address + SEAL, 0)
-        elif address != 0:
-            report.note(h.origin, report.MISUSE, report.BAD_FREE, address, 0)
-            return
         while address != 0:  # one call of `free`, as in `make_list`
             free(h, address)
             address, block = block, 0
+
+    @operation
+    def dissolve_list(h: Handle, address: int) -> tuple[int, int, int]:
+        data, length = load(address + DATA), load(address + LENGTH)
+        dropped = load(address + _DROPPED)
+        end_list(h, address, data if length == 0 else 0)
+        return data if length != 0 else 0, length, dropped
+
+    @operation
+    def list_free(h: Handle, address: int, itemsize: int) -> None:
+        if is_list(h.origin, address, block_size(h, address)):
+            end_list(h, address, load(address + DATA))
+        elif address != 0:
+            report.note(h.origin, report.MISUSE, report.BAD_FREE, address, 0)
 
     return Lists(
         new_list, new_list_with_room, list_at, list_length, list_has_items, list_append,

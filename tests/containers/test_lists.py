@@ -200,6 +200,26 @@ def test_a_capacity_that_cannot_be_had_makes_no_list(h, capacity):
     assert h.occupancy().live_blocks == 0
 
 
+def _store_and_then_write(i, r, h, lengths):
+    items = ga.heap_list(h, np.int32)
+    for k in range(lengths[i]):
+        items.append(k)
+    view = items.view()
+    r.store(i, items)
+    if view.size > 0:
+        view[0] = -1
+
+
+def test_a_row_takes_a_lists_block_as_it_is_and_nothing_of_an_empty_list(either_heap, backend):
+    h, lengths = either_heap, np.array([0, 1, 17, 0])
+    with ga.Ragged(h, 4, np.int32) as r:
+        before = h.occupancy().live_blocks
+        for_each(_store_and_then_write, backend)(4, r, h, to_backend(lengths, backend))
+        assert h.occupancy().live_blocks == before + 2
+        assert r.to_list() == [[], [-1], [-1, *range(1, 17)], []]
+    h.check()
+
+
 def _other_dtype(i, h, out, addresses):
     out[i] = ga.heap_address(ga.heap_list_at(h, addresses[i], np.float32))
 

@@ -57,6 +57,24 @@ def test_a_loop_sees_the_rows_that_the_loop_before_filled(h):
         assert out.tolist() == [4] * N
 
 
+def test_row_views_see_what_the_writers_of_the_loop_before_wrote(h):
+    @parallel
+    def write_and_sum(r, out):
+        for i in prange(N):
+            w = r.writer(i)
+            w.append(i)
+            w.append(100)
+            w.close()
+        for i in prange(N):
+            for x in r.row(N - 1 - i):
+                out[i] += x
+
+    out = np.zeros(N, np.int64)
+    with ga.Ragged(h, N, np.int64) as r:
+        write_and_sum(r, out)
+    assert out.tolist() == list(range(100 + N - 1, 99, -1))
+
+
 def _write(p, i):
     ga.heap_view(p, N, np.int64)[i] = i + 1
 

@@ -2,8 +2,9 @@
 
 import numba
 import numpy as np
+import offline
 import pytest
-from numba import cuda
+from numba import cuda, types
 from threads import NODE, assert_like_new, assert_refused, run
 
 import gpualloc as ga
@@ -174,6 +175,14 @@ def test_items_of_any_size_move_whole(new_heap, backend, dtype):
     assert to_host(there[1]).tolist() == [expected.pop(4), expected.pop(-3)]
     assert h.read_list(to_host(there[2])[0], dtype).tolist() == expected
     h.check()
+
+
+@pytest.mark.cpu
+def test_moving_items_compiles_for_the_oldest_gpu_and_takes_no_stack():
+    nodes = numba.from_dtype(NODE)[::1]
+    signature = types.void(types.int64, offline.gpu_heap_type(), nodes, nodes, types.int64[::1])
+    compiled = offline.compile_kernel(_rearrange, signature, (7, 5))
+    assert (compiled.spilled_bytes, compiled.stack_bytes) == (0, 0)
 
 
 def _fill_to_capacity(i, h, out, capacities):

@@ -51,6 +51,21 @@ def test_each_turn_of_a_loop_pops_a_record_of_its_own(h):
     h.check()
 
 
+def _count_descents_in_a_row(i, r, out, lengths):
+    for k in range(lengths[i]):
+        r.append(i, (k, 0.0, 0))
+    last = r.pop(i)
+    for _ in range(lengths[i] - 1):
+        this = r.pop(i)
+        out[i] += this["tag"] < last["tag"]
+        last = this
+
+
+def test_so_it_does_from_a_row(h):
+    with ga.Ragged(h, 2, NODE) as r:
+        assert run(_count_descents_in_a_row, r, [5, 20]).tolist() == [4, 19]
+
+
 @pytest.mark.cpu
 def test_so_it_does_in_a_parallel_loop():
     @numba.njit(parallel=True)

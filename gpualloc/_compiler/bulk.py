@@ -30,10 +30,11 @@ def copy(target: int, source: int, nbytes: int) -> None:
 
 
 @functools.cache
-def shared_copy(unit: int) -> Callable[[int, int, int, int, int], None]:
+def shared_copy(unit: int, index: Any = int) -> Callable[[int, int, int, int, int], None]:
     """A copy that some `lanes` threads share, between addresses that are multiples of `unit`.
 
-    Compiled, it copies whole units, even where `nbytes` ends inside one.
+    Compiled, it copies whole units, even where `nbytes` ends inside one. With I32 as `index` it
+    takes fewer instructions, and `nbytes` must be well below 2 GiB.
     """
 
     def copy_share(target: int, source: int, nbytes: int, lane: int, lanes: int) -> None:
@@ -42,23 +43,27 @@ def shared_copy(unit: int) -> Callable[[int, int, int, int, int], None]:
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
         target, source, nbytes, lane, lanes = args
-        kind = _GRANULE if unit == 16 else ir.IntType(8 * unit)
-        first = builder.mul(lane, _I64(unit))
-        *steps, stride = (builder.mul(lanes, _I64(k * unit)) for k in range(_LOADS_IN_FLIGHT + 1))
-        with cgutils.for_range_slice(builder, first, nbytes, stride) as loop:
-            # A load past the end repeats the first, so that no branch keeps the loads apart.
-            places = [builder.add(loop[0], step) for step in steps]
-            inside = [builder.icmp_signed("<", place, nbytes) for place in places]
-            pieces = []
-            for place, is_inside in zip(places, inside, strict=True):
-                there = builder.add(source, builder.select(is_inside, place, loop[0]))
-                pieces.append(builder.load(pointer(context, builder, there, kind), align=unit))
-            for place, is_inside, piece in zip(places, inside, pieces, strict=True):
-                with builder.if_then(is_inside):
-                    there = pointer(context, builder, builder.add(target, place), kind)
-                    builder.store(piece, there, align=unit)
+        kind, number = _GRANULE if unit == 16 else ir.IntType(8 * unit), nbytes.type
+        first = builder.mul(lane, number(unit))
+        *steps, stride = (builder.mul(lanes, number(k * unit)) for k in range(_LOADS_IN_FLIGHT + 1))
+        with builder.goto_entry_block():
+            pieces = [builder.alloca(kind) for _ in steps]
+
+        def each_place(start: Any, at: Any) -> Iterator[tuple[Any, Any]]:
+            start = builder.add(start, builder.zext(at, _I64))
+            for step, piece in zip(steps, pieces, strict=True):
+                with builder.if_then(builder.icmp_signed("<", step, builder.sub(nbytes, at))):
+                    there = builder.add(start, builder.zext(step, _I64))
+                    yield pointer(context, builder, there, kind), piece
+
+        with cgutils.for_range_slice(builder, first, nbytes, stride) as (at, _):
+            for there, piece in each_place(source, at):
+                builder.store(builder.load(there, align=unit), piece)
+            for there, piece in each_place(target, at):
+                builder.store(builder.load(piece), there, align=unit)
         return context.get_dummy_value()
 
+    copy_share.__annotations__ |= dict.fromkeys(("nbytes", "lane", "lanes"), index)
     define_typed(copy_share, lower)
     return copy_share
 

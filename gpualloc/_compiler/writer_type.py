@@ -73,8 +73,9 @@ class _Writer:
         return self.step(put, builder.load(bits))
 
 
-def plain_method(select: Select, result: Any) -> Callable[[F], F]:
-    """Compile a writer's method that has no arguments. `result` is its Numba type."""
+def plain_method(select: Select, returns: type[int] | None) -> Callable[[F], F]:
+    """Compile a writer's method that has no arguments."""
+    result = types.int64 if returns else types.none
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         value = _Writer(context, builder, sig.args[0], args[0]).step(select)

@@ -74,11 +74,24 @@ def read_header(origin: int, link: int) -> tuple[int, int]:
 
 
 @device
+def open_piece(origin: int, link: int) -> tuple[int, int]:
+    """A piece's first item, and its header's first word, which is 0 if it has no header."""
+    address, nbytes = address_in(origin, link), header_bytes(code_in(link))
+    return address + nbytes, load(address) if nbytes != 0 else 0
+
+
+@device
+def low_start(word: int) -> I32:
+    """From a header's first word: the start, if that is below 2^22."""
+    return word & _START_MASK
+
+
+@device
 def start_in_slab(origin: int, link: int) -> I32:
     """The start of a slab's chunk, read past the L1 cache, so that a consume is order enough."""
     if code_in(link) <= chunks.FIRST_SIZE:
         return 0
-    return load_relaxed(address_in(origin, link)) & _START_MASK
+    return low_start(load_relaxed(address_in(origin, link)))
 
 
 @device

@@ -69,7 +69,7 @@ def _find_long_row(k: int, offsets: int, rows: int, itemsize: int, tile: int, fo
 
 
 def _copier(unit: int) -> Callable[..., None]:
-    copy_share = shared_copy(unit)
+    copy_share = shared_copy(unit, I32)
 
     def copy_task(
         thread: int,
@@ -86,33 +86,42 @@ def _copier(unit: int) -> Callable[..., None]:
         row_lane_shift: I32,
         into_rows: I32,
     ) -> None:
-        is_tile = thread < tiles << tile_lane_shift  # tiles come first, since they take longest
-        lane_shift = tile_lane_shift if is_tile else row_lane_shift
-        job = (thread if is_tile else thread - (tiles << tile_lane_shift)) >> lane_shift
-        row = load(tile_rows + 8 * job) if is_tile else job
-        if row < 0:
-            return
-        link, row_start = load(chunks.tip_address(table, row)), load(offsets + 8 * row)
-        low, high = 0, load(offsets + 8 * row + 8) - row_start
-        if is_tile:
+        size = narrow(itemsize)
+        if thread < tiles << tile_lane_shift:  # tiles come first, since they take longest
+            job, lanes = thread >> tile_lane_shift, shift_left(1, tile_lane_shift)
+            row = load(tile_rows + 8 * job)
+            if row < 0:
+                return
+            link, row_start = load(chunks.tip_address(table, row)), load(offsets + 8 * row)
             edge = job * tile - row_start
-            low, high = edge if edge >= tile else 0, min(edge + tile, high)
-            link = chains.find(origin, link, 0, high - 1)[0]
-        elif high * itemsize > LONG_ROW_BYTES:
+            low = edge if edge >= tile else 0
+            high = min(edge + tile, load(offsets + 8 * row + 8) - row_start)
+            while high > low:
+                piece, start, _, link = chains.find(origin, link, 0, high - 1)
+                begin = max(start, low)
+                in_row = chains.first_item(origin, piece) + (begin - start) * size
+                packed = values + (row_start + begin) * size
+                target, source = (in_row, packed) if into_rows else (packed, in_row)
+                copy_share(target, source, (high - begin) * size, thread & lanes - 1, lanes)
+                high = begin
             return
-        # From here on, sizes are in bytes and count from `low`.
-        packed, size = values + (row_start + low) * itemsize, narrow(itemsize)
-        left, lanes = narrow((high - low) * size), shift_left(1, lane_shift)
-        lane = narrow(thread & lanes - 1)
-        start, previous = chains.read_header(origin, link if left > 0 else 0)
+        row, lanes = (
+            thread - (tiles << tile_lane_shift) >> row_lane_shift,
+            shift_left(1, row_lane_shift),
+        )
+        link, row_start = load(chunks.tip_address(table, row)), load(offsets + 8 * row)
+        length = load(offsets + 8 * row + 8) - row_start
+        if (length == 0) | (length * size > LONG_ROW_BYTES):
+            return
+        packed, left = values + row_start * size, narrow(length * size)
+        in_row, header = chains.open_piece(origin, link)
         while left > 0:
             # The next header is asked for first, so that it arrives while this piece is copied.
-            next_start, next_previous = chains.read_header(origin, previous if start > low else 0)
-            begin = min(narrow(max(start - low, 0) * size), left)
-            in_row = chains.first_item(origin, link) + max(low - start, 0) * size
-            target, source = (in_row, packed + begin) if into_rows else (packed + begin, in_row)
-            copy_share(target, source, left - begin, lane, lanes)
-            link, start, previous, left = previous, next_start, next_previous, begin
+            next_in_row, next_header = chains.open_piece(origin, header)
+            before = narrow(chains.low_start(header) * size)
+            target, source = (in_row, packed + before) if into_rows else (packed + before, in_row)
+            copy_share(target, source, left - before, thread & lanes - 1, lanes)
+            in_row, header, left = next_in_row, next_header, before
 
     copy_task.__qualname__ = f"copy_{unit}"
     return task(device(copy_task))

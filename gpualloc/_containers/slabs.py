@@ -38,7 +38,7 @@ FEWEST_ROWS = 2048
 """With fewer, chunks are too few to repay the memory that an open slab holds."""
 UNIT = 32
 """The GPU writes memory in sectors of this many bytes, and two chunks never share one."""
-_MOST_SHARDS, _SLABS_IN_A_SHARD, _SLAB_BYTES_A_ROW = 32, 128, 8
+_MOST_SHARDS, _SLABS_IN_A_SHARD, _SLAB_BYTES_A_ROW = 128, 128, 8
 _SLAB_COUNT, _SLABS, _CLAIMED = 8, 16, 1
 _SHARD_BYTES = _SLABS + 8 * _SLABS_IN_A_SHARD + 112
 _ROWS_IN_A_GROUP = 256

@@ -32,7 +32,7 @@ from .chunks import (
 )
 from .supply import LONGEST_SLAB_ROW, Supply, count_dropped, is_block
 
-_ALL_LANES, _WARP_CHUNK_SIZE, _MOST_EMPTY_LANES = -1, 6, 24
+_WARP_LANES, _WARP_CHUNK_SIZE, _MOST_EMPTY_LANES = 32, 6, 24
 _REFUSED = -1
 """The row of a writer that could not be opened. That has been recorded already."""
 
@@ -91,7 +91,7 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
     so this ends once the `Ragged` has proved *sparse*.
     """
     warp, link = active_lanes(), 0
-    if ballot(warp, is_wanted) != _ALL_LANES:
+    if count_bits(ballot(warp, is_wanted)) < _WARP_LANES:
         return 0
     if lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
         link = slabs.cut(table - slabs.home_of(rows, row), _WARP_CHUNK_SIZE)
@@ -165,7 +165,7 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
             store_relaxed(chunks.tip_address(table, row), link | OPEN)
         return link
 
-    large(find_chunk, max_copies=1)
+    large(find_chunk, max_copies=0)
 
     @operation
     def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> State:

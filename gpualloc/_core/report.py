@@ -32,9 +32,7 @@ _SHARDS = 8
 _TALLIES = _FIRST_SHARD + _SHARDS
 BYTES = _TALLIES * _TALLY_BYTES
 
-MAILBOX = -BYTES + _TALLY_BYTES - 8
-"""The offset from the origin of a word in which a kernel answers a call from the host."""
-QUARANTINE = MAILBOX - 8
+QUARANTINE = -BYTES + _TALLY_BYTES - 8
 """The offset from the origin of the word that holds the address of a debug heap's quarantine."""
 EPOCH = QUARANTINE - 8
 """The offset from the origin of a number that differs for each heap and after each reset. With it,

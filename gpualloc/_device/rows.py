@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from .._compiler import writer_lifetimes, writer_type  # noqa: F401 - the first installs its check
 from .._compiler.container_types import Form, method
@@ -90,11 +89,11 @@ class Writer(Container):
         taken = [self.append(x) for x in simulated_sequence(items, self._dtype, "extend(): items")]
         return all(taken)
 
-    @writer_type.plain_method(_CLOSE, types.none)
+    @writer_type.plain_method(_CLOSE, None)
     def close(self) -> None:
         self._step(_CLOSE, "close")
 
-    @writer_type.plain_method(_LENGTH, types.int64)
+    @writer_type.plain_method(_LENGTH, int)
     def __len__(self) -> int:
         return int(self._step(_LENGTH, "len"))
 

@@ -137,13 +137,13 @@ class _Target:
             range(address, address + length * array.dtype.itemsize),
         )
         self.place = (
-            Located(array, address)
+            Located(lambda: array, address)
             if memory.reaches(array)
             else memory.new_results((length, self.dtype))[0]
         )
 
     def finish(self) -> Any:
-        if self.place.array is not self._array:
+        if not self._memory.reaches(self._array):
             data = self._memory.read(self.place.address, len(self.bytes))
             self._array[: self._length] = data.view(self.dtype)
         return self._given[: self._length]

@@ -506,7 +506,7 @@ class Heap(KernelArgument):
             raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
 
     def _call(self, memory: Access, operation: Work, value: int) -> int:
-        return memory.call(operation, self, value, self._handle.origin + report.MAILBOX)
+        return memory.call(operation, self, value)
 
     def _inside_a_block(
         self, memory: Access, p: int, nbytes: int, read_as: np.dtype[Any] | None = None

@@ -1,8 +1,9 @@
 """The one allocation behind a heap, on the GPU or on the host, and how the host reaches it."""
 
+import functools
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numba import config
@@ -19,10 +20,16 @@ Work = Callable[[Any, int], int]
 Ints = NDArray[np.int64]
 
 
-class Located(NamedTuple):
-    array: Any
-    """It keeps the memory, and has a NumPy array's shape, strides and dtype."""
-    address: int
+class Located:
+    """An array and its address. The array's object is made late, while the GPU is at work."""
+
+    def __init__(self, make_array: Callable[[], Any], address: int) -> None:
+        self._make_array, self.address = make_array, address
+
+    @functools.cached_property
+    def array(self) -> Any:
+        """It has a NumPy array's shape, strides and dtype. Either this or it keeps the memory."""
+        return self._make_array()
 
 
 class Access(Protocol):
@@ -40,8 +47,8 @@ class Access(Protocol):
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         """Write one 64-bit word, which is not negative, at each of `count` addresses."""
 
-    def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
-        """Run a task once. It needs no memory but the word at `spare`."""
+    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
+        """Run a task once. It needs no free memory."""
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         """As `call` for each value, in any order or at once."""

@@ -22,8 +22,7 @@ from .driver import (
     require_compiler,
     stream_handle,
 )
-from .gpu_access import StreamAccess
-from .gpu_results import Results
+from .gpu_access import StreamAccess, Workspace
 from .gpu_view import DeviceView
 from .limits import OLDEST_CAPABILITY, share_of_free
 
@@ -68,11 +67,10 @@ class DeviceMemory:
         self.address, self._device = address, device
         self._buffer = _buffer_id(address)
         self._capability = tuple(cuda.gpus[device].compute_capability)
-        self._scratch: dict[str, Any] = {}
-        self._results = Results(limit=nbytes + nbytes // 8)
         self._context = checked(driver.cuCtxGetCurrent())
         # At exit the driver reclaims everything, and may already have shut down.
         weakref.finalize(self, _release, address, self._buffer, self._context).atexit = False
+        self._workspace = Workspace(nbytes)
 
     def _require_mapped(self) -> None:
         if _buffer_id(self.address) != self._buffer:
@@ -97,10 +95,12 @@ class DeviceMemory:
         is_current = int(checked(driver.cuCtxGetCurrent())) == int(self._context)
         with contextlib.nullcontext() if is_current else cuda.gpus[self._device]:
             if stream is None:
-                self._results.wait_for_the_device(lambda: checked(driver.cuCtxSynchronize()))
+                self._workspace.results.wait_for_the_device(
+                    lambda: checked(driver.cuCtxSynchronize())
+                )
             else:
                 checked(driver.cuStreamSynchronize(handle))
-            access = StreamAccess(handle, self._capability, self._scratch, self._results)
+            access = StreamAccess(handle, self._capability, self._workspace)
             try:
                 yield access
             finally:

@@ -1,5 +1,6 @@
 """The host's reads, writes and launches on one stream."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -17,18 +18,26 @@ from .driver import checked
 from .gpu_results import Results
 from .gpu_view import DeviceView
 
-_VALUES_AT_ONCE, _ALIGNMENT = 1 << 20, 512
+_VALUES_AT_ONCE, _ALIGNMENT, _MAILBOX_BYTES = 1 << 20, 512, 4096
+
+
+class Workspace:
+    """What the host's work on one heap keeps from one access to the next."""
+
+    def __init__(self, heap_bytes: int) -> None:
+        self.results = Results(limit=heap_bytes + heap_bytes // 8)
+        self.scratch: tuple[Any, int] | None = None
+        self.mailbox = cuda.mapped_array(_MAILBOX_BYTES, np.uint8, portable=True).view(np.ndarray)
+        """Host memory that kernels can reach, which is quicker than a copy for a few bytes."""
+        self.mailbox_address = int(self.mailbox.ctypes.data)
 
 
 class StreamAccess:
     lanes = 32
 
-    def __init__(
-        self, stream: int, capability: tuple[int, int], kept: dict[str, Any], results: Results
-    ) -> None:
-        """`kept` holds scratch memory from one access to the next."""
-        self._stream, self._capability, self._kept = stream, capability, kept
-        self._results, self._is_busy = results, False
+    def __init__(self, stream: int, capability: tuple[int, int], workspace: Workspace) -> None:
+        self._stream, self._capability, self._workspace = stream, capability, workspace
+        self._results, self._is_busy = workspace.results, False
 
     def _start(self, result: tuple[Any, ...]) -> None:
         checked(result)
@@ -39,6 +48,13 @@ class StreamAccess:
         self.wait()
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        if nbytes <= _MAILBOX_BYTES:
+            self._finish(
+                driver.cuMemcpyDtoHAsync(
+                    self._workspace.mailbox_address, address, nbytes, self._stream
+                )
+            )
+            return np.array(self._workspace.mailbox[:nbytes])
         data = np.empty(nbytes, np.uint8)
         self._finish(driver.cuMemcpyDtoHAsync(data.ctypes.data, address, nbytes, self._stream))
         return data
@@ -53,8 +69,12 @@ class StreamAccess:
         for start, half in ((address, word & 0xFFFF_FFFF), (address + 4, word >> 32)):
             self._finish(driver.cuMemsetD2D32Async(start, stride, half, 1, count, self._stream))
 
-    def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
-        return int(self._map_at(spare, function, heap, np.array([value]))[0])
+    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
+        word = self._workspace.mailbox[:8].view(np.int64)
+        word[0] = value
+        self.each(function, 1, heap, self._workspace.mailbox_address)
+        self.wait()
+        return int(word[0])
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         results = np.empty_like(values)
@@ -68,10 +88,7 @@ class StreamAccess:
         return results
 
     def _map_at(self, scratch: int, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        values = np.ascontiguousarray(values)
-        self._start(
-            driver.cuMemcpyHtoDAsync(scratch, values.ctypes.data, values.nbytes, self._stream)
-        )
+        self.write(scratch, np.ascontiguousarray(values))
         self.each(function, values.size, heap, scratch)
         return self.read(scratch, values.nbytes).view(np.int64)
 
@@ -88,20 +105,18 @@ class StreamAccess:
         return self._results.take(nbytes)
 
     def scratch(self, nbytes: int) -> int:
-        if "scratch" not in self._kept or self._kept["scratch"][0].size < nbytes:
-            self._kept["scratch"] = self.new_bytes(nbytes)
-        return int(self._kept["scratch"][1])
+        if self._workspace.scratch is None or self._workspace.scratch[0].size < nbytes:
+            self._workspace.scratch = self.new_bytes(nbytes)
+        return self._workspace.scratch[1]
 
     def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
         sizes = (round_up(length * dtype.itemsize, _ALIGNMENT) for length, dtype in forms)
         *starts, total = itertools.accumulate(sizes, initial=0)
         memory, address = self._results.take(total)
-        arrays = []
-        for start, (length, dtype) in zip(starts, forms, strict=True):
-            part = memory.view(start, start + length * dtype.itemsize)
-            array = DeviceView((length,), (dtype.itemsize,), dtype, gpu_data=part)
-            arrays.append(Located(array, address + start))
-        return arrays
+        return [
+            Located(functools.partial(_part, memory, start, *form), address + start)
+            for start, form in zip(starts, forms, strict=True)
+        ]
 
     def reaches(self, given: Any) -> bool:
         return hasattr(given, "__cuda_array_interface__")
@@ -109,10 +124,15 @@ class StreamAccess:
     def locate(self, given: Any) -> Located:
         if self.reaches(given):
             array = cuda.as_cuda_array(given)
-            return Located(array, int(array.__cuda_array_interface__["data"][0]))
+            return Located(lambda: array, int(array.__cuda_array_interface__["data"][0]))
         array = np.ascontiguousarray(given)
         memory, address = self.new_bytes(max(array.nbytes, 1))
         self.write(address, array)
         return Located(
-            DeviceView(array.shape, array.strides, array.dtype, gpu_data=memory), address
+            lambda: DeviceView(array.shape, array.strides, array.dtype, gpu_data=memory), address
         )
+
+
+def _part(memory: Any, start: int, length: int, dtype: np.dtype[Any]) -> DeviceView:
+    part = memory.view(start, start + length * dtype.itemsize)
+    return DeviceView((length,), (dtype.itemsize,), dtype, gpu_data=part)

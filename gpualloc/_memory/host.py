@@ -87,7 +87,7 @@ class HostMemory:
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         host_array(address, (count,), np.dtype(np.int64), stride)[:] = word
 
-    def call(self, function: Work, heap: KernelArgument, value: int, spare: int) -> int:
+    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
         return int(self.map(function, heap, np.array([value]))[0])
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
@@ -135,4 +135,4 @@ class HostMemory:
 
     def locate(self, given: Any) -> Located:
         array = np.asarray(given)
-        return Located(array, array.ctypes.data)
+        return Located(lambda: array, array.ctypes.data)

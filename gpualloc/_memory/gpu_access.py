@@ -27,7 +27,7 @@ class Workspace:
     def __init__(self, heap_bytes: int) -> None:
         self.results = Results(limit=heap_bytes + heap_bytes // 8)
         self.scratch: tuple[Any, int] | None = None
-        self.mailbox = cuda.mapped_array(_MAILBOX_BYTES, np.uint8, portable=True).view(np.ndarray)
+        self.mailbox = cuda.pinned_array(_MAILBOX_BYTES, np.uint8)
         """Host memory that kernels can reach, which is quicker than a copy for a few bytes."""
         self.mailbox_address = int(self.mailbox.ctypes.data)
 

@@ -33,6 +33,7 @@ from .chunks import (
 from .supply import LONGEST_SLAB_ROW, Supply, count_dropped, is_block
 
 _WARP_LANES, _WARP_CHUNK_SIZE, _MOST_EMPTY_LANES = 32, 6, 24
+_FAR_ROWS = 37 * _WARP_LANES
 _REFUSED = -1
 """The row of a writer that could not be opened. That has been recorded already."""
 
@@ -95,6 +96,8 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
         return 0
     if lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
         link = slabs.cut(table - slabs.home_of(rows, row), _WARP_CHUNK_SIZE)
+        if link == 0:  # that shard is waiting for a slab
+            link = slabs.cut(table - slabs.home_of(rows, row + _FAR_ROWS), _WARP_CHUNK_SIZE)
     sync_lanes(warp)
     link = from_lane(warp, link, 0)
     if link == 0:

@@ -53,7 +53,11 @@ def fence_acq_rel(builder: Any) -> None:
 
 
 def active_lanes(builder: Any) -> Any:
-    return _ptx(builder, "activemask.b32 $0;", _I32)
+    # The lane's own bit changes nothing. But ptxas 13.0 takes a bare `activemask` to be the same
+    # in all lanes that run together, also after lanes from two calls have met. A collective then
+    # waits for one lane's mask only, which can hang or pass on a wrong value.
+    text = "{ .reg .b32 own; mov.u32 own, %lanemask_eq; activemask.b32 $0; or.b32 $0, $0, own; }"
+    return _ptx(builder, text, _I32)
 
 
 def lanes_below(builder: Any) -> Any:

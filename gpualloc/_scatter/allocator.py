@@ -186,10 +186,7 @@ def free(h: Layout, address: int) -> bool:
         was_live = offset == 0 and runs.free(h, page)
     elif narrow(party & lanes_below()) == 0:
         pages.leave(h, page, count_bits(party))
-    # This keeps the warp together, as in `_claim_slot`. Lanes of two calls can meet here with
-    # different masks, and given `warp` itself, ptxas tests only one lane's mask, which can hang.
-    # `warp | party` has the same value, but makes ptxas compare every lane's.
-    sync_lanes(warp | party)
+    sync_lanes(warp)  # this keeps the warp together, as in `_claim_slot`
     return was_live
 
 

@@ -5,6 +5,7 @@ A container is its heap's words and then its own. A method's work is a device fu
 """
 
 import enum
+import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -75,6 +76,7 @@ for _kind in (ListType, RaggedType, _GpuRaggedType):
     register_model(_kind)(models.TupleModel)
 
 
+@functools.cache
 def ragged_type(heap: WordsType, element: Any) -> RaggedType:
     return (_GpuRaggedType if heap.backend == "cuda" else RaggedType)(heap, element)
 

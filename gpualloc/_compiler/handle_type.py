@@ -59,7 +59,7 @@ class ContainerArgument(KernelArgument):
     """A container that compiled code receives as its heap's words, and then its own."""
 
     def __init__(self, heap: KernelArgument, own: tuple[int, ...], kind: "WordsType") -> None:
-        super().__init__(heap._backend, heap._kind, heap._handle)
+        self._backend, self._kind, self._handle = heap._backend, heap._kind, heap._handle
         self._own, self._words, self._numba_type_ = own, heap._words + own, kind
 
 

@@ -37,7 +37,10 @@ def task(function: F) -> F:
 def as_words(arguments: Iterable[int | KernelArgument]) -> list[int]:
     words: list[int] = []
     for argument in arguments:
-        words += argument._words if isinstance(argument, KernelArgument) else [argument]
+        if isinstance(argument, KernelArgument):
+            words += argument._words
+        else:
+            words.append(argument)
     return words
 
 

@@ -104,6 +104,13 @@ def rows_for(strategy: Strategy, operations: Operations, lists: Lists, supply: S
             give_up(h, table, rows, row, link)
             link = previous
             start, previous = chains.read_header(h.origin, link)
+        # Items that did not fit an emptied piece have left it behind. Without this, a row that is
+        # extended and popped in turn would gain such a piece each time.
+        if (last == start) & (previous != 0):
+            earlier_start, earlier = chains.read_header(h.origin, previous)
+            if earlier_start == start:
+                chains.write_header(h.origin, link, earlier, start)
+                give_up(h, table, rows, row, previous)
         base = start if chunks.code_in(link) & chunks.SIZE_MASK != 0 else last
         if chunks.code_in(link) == chunks.OWN:
             store(chunks.address_in(h.origin, link) + chains.END, last)

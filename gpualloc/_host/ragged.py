@@ -97,8 +97,8 @@ class Ragged(ContainerArgument, Container):
             self._block = self._tenancy.malloc(memory, self._block_bytes)
             self._table = self._block + before
             memory.zero(self._block, self._block_bytes)
-        kind = ragged_type(h._numba_type_, numba_item(self._dtype, "Ragged"))
-        super().__init__(h, (self._table, self._rows), kind)
+            kind = ragged_type(h._numba_type_, numba_item(self._dtype, "Ragged"))
+            super().__init__(h, (self._table, self._rows), kind)
 
     @classmethod
     def from_csr(cls, h: Heap, offsets: Any, values: Any) -> "Ragged":

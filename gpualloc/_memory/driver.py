@@ -12,15 +12,14 @@ from packaging.version import Version
 from .._base.errors import GpuAllocError, no_device
 from .._compiler.runtime import has_nvvm
 
-OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+_SUCCESS, OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 
 
 def checked(result: tuple[Any, ...]) -> Any:
     """The values that a driver call returned, or an error."""
-    status, *values = result
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise GpuAllocError(f"the CUDA driver reported {status.name}")
-    return values[0] if len(values) == 1 else values
+    if result[0] != _SUCCESS:
+        raise GpuAllocError(f"the CUDA driver reported {result[0].name}")
+    return result[1] if len(result) == 2 else result[1:]
 
 
 def count_devices() -> int:

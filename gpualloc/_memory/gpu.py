@@ -66,11 +66,10 @@ class DeviceMemory:
     def __init__(self, address: int, nbytes: int, device: int | None) -> None:
         self.address, self._device = address, device
         self._buffer = _buffer_id(address)
-        self._capability = tuple(cuda.gpus[device].compute_capability)
         self._context = checked(driver.cuCtxGetCurrent())
         # At exit the driver reclaims everything, and may already have shut down.
         weakref.finalize(self, _release, address, self._buffer, self._context).atexit = False
-        self._workspace = Workspace(nbytes)
+        self._workspace = Workspace(nbytes, tuple(cuda.gpus[device].compute_capability))
 
     def _require_mapped(self) -> None:
         if _buffer_id(self.address) != self._buffer:
@@ -100,7 +99,7 @@ class DeviceMemory:
                 )
             else:
                 checked(driver.cuStreamSynchronize(handle))
-            access = StreamAccess(handle, self._capability, self._workspace)
+            access = StreamAccess(handle, self._workspace)
             try:
                 yield access
             finally:

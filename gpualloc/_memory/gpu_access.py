@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from .._base.sizes import round_up
 from .._compiler.handle_type import KernelArgument
 from .._compiler.tasks import as_words
-from . import Ints, Located, Work, gpu_tasks
+from . import Ints, Located, Work
 from .driver import checked
 from .gpu_results import Results
+from .gpu_tasks import Launcher
 from .gpu_view import DeviceView
 
 _VALUES_AT_ONCE, _ALIGNMENT, _MAILBOX_BYTES = 1 << 20, 512, 4096
@@ -24,7 +25,8 @@ _VALUES_AT_ONCE, _ALIGNMENT, _MAILBOX_BYTES = 1 << 20, 512, 4096
 class Workspace:
     """What the host's work on one heap keeps from one access to the next."""
 
-    def __init__(self, heap_bytes: int) -> None:
+    def __init__(self, heap_bytes: int, capability: tuple[int, int]) -> None:
+        self.launcher = Launcher(capability)
         self.results = Results(limit=heap_bytes + heap_bytes // 8)
         self.scratch: tuple[Any, int] | None = None
         self.mailbox = cuda.pinned_array(_MAILBOX_BYTES, np.uint8)
@@ -35,8 +37,8 @@ class Workspace:
 class StreamAccess:
     lanes = 32
 
-    def __init__(self, stream: int, capability: tuple[int, int], workspace: Workspace) -> None:
-        self._stream, self._capability, self._workspace = stream, capability, workspace
+    def __init__(self, stream: int, workspace: Workspace) -> None:
+        self._stream, self._workspace = stream, workspace
         self._results, self._is_busy = workspace.results, False
 
     def _start(self, result: tuple[Any, ...]) -> None:
@@ -93,7 +95,7 @@ class StreamAccess:
         return self.read(scratch, values.nbytes).view(np.int64)
 
     def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
-        gpu_tasks.launch(task, self._capability, self._stream, n, as_words(args))
+        self._workspace.launcher.launch(task, self._stream, n, as_words(args))
         self._is_busy = True
 
     def wait(self) -> None:

@@ -10,19 +10,25 @@ from cuda.bindings import driver
 from .._compiler import tasks
 from .driver import checked
 
+_MOST_WORDS = 64
 
-def launch(
-    task: Callable[..., Any], capability: tuple[int, int], stream: int, n: int, words: list[int]
-) -> None:
-    if n == 0:
-        return
-    values = (ctypes.c_int64 * (1 + len(words)))(n, *words)
-    first = ctypes.addressof(values)
-    places = (ctypes.c_int64 * len(values))(*range(first, first + ctypes.sizeof(values), 8))
-    threads = tasks.THREADS_PER_BLOCK
-    shape = -(-n // threads), 1, 1, threads, 1, 1
-    kernel = _kernel(task, capability)
-    checked(driver.cuLaunchKernel(kernel, *shape, 0, stream, ctypes.addressof(places), 0))
+
+class Launcher:
+    """Keeps its arrays of arguments from one launch to the next, for one thread at a time."""
+
+    def __init__(self, capability: tuple[int, int]) -> None:
+        self._capability, self._words = capability, (ctypes.c_int64 * _MOST_WORDS)()
+        first = ctypes.addressof(self._words)
+        self._places = (ctypes.c_int64 * _MOST_WORDS)(*range(first, first + 8 * _MOST_WORDS, 8))
+        self._arguments = ctypes.addressof(self._places)
+
+    def launch(self, task: Callable[..., Any], stream: int, n: int, words: list[int]) -> None:
+        if n == 0:
+            return
+        self._words[: 1 + len(words)] = n, *words
+        threads, kernel = tasks.THREADS_PER_BLOCK, _kernel(task, self._capability)
+        shape = -(-n // threads), 1, 1, threads, 1, 1
+        checked(driver.cuLaunchKernel(kernel, *shape, 0, stream, self._arguments, 0))
 
 
 @functools.cache

@@ -3,11 +3,9 @@
 python -m kernels.neighbours [POINTS.npy or POINTS.csv] [--radius R]
 """
 
-import functools
 import itertools
 
 import numpy as np
-from numba import cuda
 from numba.extending import register_jitable
 from scipy import sparse
 from scipy.spatial import cKDTree
@@ -23,32 +21,23 @@ def is_near(points, x, y, z, j, radius):
     return dx * dx + dy * dy + dz * dz <= radius * radius
 
 
-@functools.cache
-def searcher(in_warps):
-    lanes = 32 if in_warps else 1
-
-    def search(thread, neighbours, points, cells, spans, radius):
-        """A warp shares a point's candidates, and appends to its row together."""
-        i, lane = thread // lanes, thread % lanes
-        x, y, z, cell = points[0, i], points[1, i], points[2, i], cells[i]
-        for k in range(9):
-            stop = spans[cell, k, 1]
-            for first in range(spans[cell, k, 0], stop, lanes):
-                j = first + lane
-                if j < stop and is_near(points, x, y, z, j, radius):
-                    neighbours.append(i, j)
-                if in_warps:
-                    cuda.syncwarp()  # or a lane that has allocated falls behind for good
-
-    return search, lanes
+def search(i, rows, points, cells, spans, radius):
+    """One thread tests all of a point's candidates, and writes its row."""
+    x, y, z, cell = points[0, i], points[1, i], points[2, i], cells[i]
+    neighbours = rows.writer(i)
+    for k in range(9):
+        for j in range(spans[cell, k, 0], spans[cell, k, 1]):
+            if is_near(points, x, y, z, j, radius):
+                neighbours.append(j)
+    neighbours.close()
 
 
 def find_neighbours(h, grid, radius):
     """(offsets, indices). A point is one of its own neighbours."""
-    n, (search, lanes) = grid[1].size, searcher(h.backend == "cuda")
-    with Ragged(h, n, np.int32) as neighbours:
-        common.parallel(search, h.backend)(n * lanes, neighbours, *grid, radius)
-        return neighbours.to_csr()
+    n = grid[1].size
+    with Ragged(h, n, np.int32) as rows:
+        common.parallel(search, h.backend)(n, rows, *grid, radius)
+        return rows.to_csr()
 
 
 def sort_into_cells(points, radius):

@@ -190,7 +190,7 @@ def _ignore(out, at, x):
     pass
 
 
-def _put(values, at, x):
+def put(values, at, x):
     values[at] = x
 
 
@@ -265,6 +265,22 @@ def _fill_by_warp(thread, offsets, values, inputs):
     scan_by_warp(thread >> 5, values, np.int64(offsets[thread >> 5]), inputs)
 
 
+def counter(job):
+    """The first pass: a function `(counts)` that puts each row's length there, from index 1."""
+    return job.kernel(_counting, _ignore)
+
+
+def filler(job):
+    """The second pass: a function `(offsets, values)`."""
+    return job.kernel(_filling, put)
+
+
+def warp_filler(job):
+    """As `filler`, with a warp for each row. It is only for the neighbours, on a GPU."""
+    launch = each_row(_fill_by_warp, job.backend)
+    return lambda *csr: launch(32 * job.rows, *csr, job.inputs)
+
+
 def _two_passes(job, steps, fill):
     xp = array_library(job.backend)
 
@@ -273,19 +289,18 @@ def _two_passes(job, steps, fill):
         return offsets, xp.empty(int(offsets[-1]), np.int32)
 
     counts = steps.host("make", xp.empty, job.rows + 1, np.int64)
-    steps.kernel("count kernel", job.kernel(_counting, _ignore), counts)
+    steps.kernel("count kernel", counter(job), counts)
     csr = steps.host("prefix sum", make_room, counts)
     steps.kernel("kernel", fill, *csr)
     return csr
 
 
 def _count_then_fill(job, h, steps):
-    return _two_passes(job, steps, job.kernel(_filling, _put))
+    return _two_passes(job, steps, filler(job))
 
 
 def _hand_tuned(job, h, steps):
-    launch = each_row(_fill_by_warp, job.backend)
-    return _two_passes(job, steps, lambda *csr: launch(32 * job.rows, *csr, job.inputs))
+    return _two_passes(job, steps, warp_filler(job))
 
 
 WRITER, APPEND, STORE = "writer", "r.append", "heap_list and r.store"

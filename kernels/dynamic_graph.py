@@ -6,6 +6,8 @@ Each line of the file starts with two integers: a directed edge's source and tar
 edges come first. Each later batch inserts more of them, and deletes some that came before.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numba.extending import register_jitable
 from scipy import sparse
@@ -15,38 +17,81 @@ from gpualloc import heap_address, heap_list, heap_list_at
 
 from . import common
 
-UNREACHED = -1
+UNREACHED = ABSENT = _HOLE = -1
+
+
+class Batch(NamedTuple):
+    """Changes to the graph, sorted by source. The inserted edges are not in the graph yet."""
+
+    deleted: Any
+    """A row (source, target) for each edge."""
+    inserted: Any
+    """The targets alone."""
+    groups: Any
+    """A row (source, first deletion, first insertion) for each source, and one for the ends."""
 
 
 @register_jitable
-def remove_changed(edges, changed):
-    """Move the edges that are not in the sorted array `changed` to the front, and count them."""
-    kept = 0
-    for edge in edges:
-        low, high = 0, len(changed)
-        while high - low > 1:
-            middle = (low + high) >> 1
-            low, high = (middle, high) if changed[middle] <= edge else (low, middle)
-        if changed[low] != edge:
-            edges[kept], kept = edge, kept + 1
+def place_of(edges, target):
+    for place in range(len(edges)):
+        if edges[place] == target:
+            return place
+    return ABSENT
+
+
+@register_jitable
+def changes_of(t, groups, places, inserted):
+    """A group's vertex, the places of the edges that it loses, and the targets that it gains."""
+    return (
+        groups[t, 0],
+        places[groups[t, 1] : groups[t + 1, 1]],
+        inserted[groups[t, 2] : groups[t + 1, 2]],
+    )
+
+
+@register_jitable
+def remove_at(edges, places):
+    """Overwrite the edges at these places with ones from the end. Returns how many are left."""
+    kept = last = len(edges)
+    for place in places:
+        if place != ABSENT:
+            edges[place], kept = _HOLE, kept - 1
+    for place in places:
+        if place != ABSENT and place < kept:
+            last -= 1
+            while edges[last] == _HOLE:
+                last -= 1
+            edges[place] = edges[last]
     return kept
 
 
-def update(t, h, lists, sources, starts, targets, is_insertion):
+def find(k, h, lists, deleted, places):
+    """Each deletion has a thread, or a busy vertex's would hold up the whole batch."""
+    edges = heap_list_at(h, lists[deleted[k, 0]], np.int32)
+    places[k] = place_of(edges.view(), deleted[k, 1])
+
+
+def update(t, h, lists, groups, places, inserted):
     """One thread makes all of a batch's changes to one vertex, whose list is at `lists[v]`."""
-    v, first, last = sources[t], starts[t], starts[t + 1]
+    v, lost, gained = changes_of(t, groups, places, inserted)
     edges = heap_list_at(h, lists[v], np.int32) if lists[v] != 0 else heap_list(h, np.int32)
-    kept = remove_changed(edges.view(), targets[first:last])
+    kept = remove_at(edges.view(), lost)
     while len(edges) > kept:
         edges.pop()
-    for k in range(first, last):
-        if is_insertion[k]:
-            edges.append(targets[k])
+    edges.extend(gained)
     if edges:
         lists[v] = heap_address(edges)
     else:
         lists[v] = 0
         edges.free()
+
+
+def apply(h, lists, places, batch):
+    """`lists` has each vertex's list's address, or 0. `places` is scratch for each deletion."""
+    deleted, inserted, groups = batch
+    if len(deleted):
+        common.parallel(find, h.backend)(len(deleted), h, lists, deleted, places)
+    common.parallel(update, h.backend)(len(groups) - 1, h, lists, groups, places, inserted)
 
 
 @register_jitable
@@ -74,17 +119,23 @@ def breadth_first(visit, backend, n, root, *graph):
 
 def build(h, n, batches):
     """The address of each vertex's list, or 0 for a vertex with no edges."""
-    (lists,) = common.to_backend(h.backend, np.zeros(n, np.int64))
+    places = np.empty(most_deletions(batches), np.int32)
+    lists, places = common.to_backend(h.backend, np.zeros(n, np.int64), places)
     for batch in batches:
-        common.parallel(update, h.backend)(batch[0].size, h, lists, *batch)
+        apply(h, lists, places, batch)
     h.check()
     return lists
+
+
+def most_deletions(batches):
+    return max(len(batch.deleted) for batch in batches)
 
 
 def make_batches(edges, count):
     """Batches as (sorted edges, whether each is an insertion). An edge is source << 32 | target."""
     rng = np.random.default_rng(0)
-    edges = rng.permutation(np.unique(edges[:, 0] << 32 | edges[:, 1]))
+    edges = np.sort(edges[:, 0] << 32 | edges[:, 1])
+    edges = rng.permutation(edges[np.diff(edges, prepend=-1) != 0])  # np.unique is far slower
     ends = np.linspace((edges.size + 1) // 2, edges.size, count + 1).astype(int)
     for start, stop in zip([0, *ends], ends, strict=False):
         deleted = rng.choice(edges[:start], stop - start) if start else edges[:0]
@@ -93,10 +144,14 @@ def make_batches(edges, count):
 
 
 def by_source(changed, is_insertion, backend):
-    """A batch as `update` takes it."""
-    sources, starts = np.unique(changed >> 32, return_index=True)
-    starts, targets = np.r_[starts, changed.size], (changed & 0xFFFF_FFFF).astype(np.int32)
-    return common.to_backend(backend, sources, starts, targets, is_insertion)
+    """A `Batch` on the back end, from one as `make_batches` yields it."""
+    edges = np.c_[changed >> 32, changed & 0xFFFF_FFFF].astype(np.int32)
+    deleted, inserted = edges[~is_insertion], edges[is_insertion]
+    sources, starts = np.unique(edges[:, 0], return_index=True)
+    starts = np.r_[starts, len(edges)]
+    insertions = np.r_[0, np.cumsum(is_insertion)][starts]
+    groups = np.c_[np.r_[sources, ABSENT], starts - insertions, insertions]
+    return Batch(*common.to_backend(backend, deleted, inserted[:, 1].copy(), groups))
 
 
 def skewed_edges(n=50_000):

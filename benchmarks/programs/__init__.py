@@ -1,13 +1,13 @@
 """The example programs, end to end, beside what people do without a heap.
 
-A program's module has a class `Problem(settings)`. Its methods `on_heap(h)`,
-`count_then_fill(memory)`, `padded(memory)` and `built_in(memory)` each return a function that
-gives the result's digest, which is called outside the timing. `on_heap` also returns the bytes
-that it took outside the heap.
+A program's module has a class `Problem(settings)`. Its methods `on_heap(h, memory)`,
+`padded(memory)` and `built_in(memory)`, and those in its dict `two_passes`, each return a function
+that gives the result's digest, which is called outside the timing.
 """
 
 import bisect
 import functools
+import statistics
 
 import numpy as np
 
@@ -15,9 +15,10 @@ import gpualloc
 
 from .. import isolated
 from ..allocators import BUILT_IN
+from ..row_programs import TWO_PASSES
 from ..timing import median_wall_time, wall_time
-from ..workloads import HEAP_BYTES, VoidFigureError
-from . import dynamic_graph, neighbours, sparse_product
+from ..workloads import VoidFigureError
+from . import dynamic_graph, neighbours, one_batch, sparse_product, steady_graph
 from .memory import Memory
 
 _MIB = 1 << 20
@@ -29,52 +30,78 @@ def tables(settings, time_limit):
     for module in (neighbours, sparse_product, dynamic_graph):
         problem = module.Problem(settings)
         table, expected = _compare(problem, settings)
-        found = isolated.call(_on_built_in, time_limit, module.Problem, settings)
-        if found:
-            time, asked, digest = found
-            _require_same(digest, expected, BUILT_IN)
-            table[BUILT_IN] = {"ms": time / 1e3, "peak MiB": f"over {asked / _MIB:,.0f}"}
-        else:
-            table[BUILT_IN] = {"ms": f"over {time_limit:g} s"}
+        if time_limit > 0:
+            table[BUILT_IN] = _measure_built_in(module.Problem, expected, settings, time_limit)
         yield problem.title, table
+    yield one_batch.table(settings)
+    yield steady_graph.table(settings)
 
 
 def _compare(problem, settings):
-    def without_heap(method):
-        memory = Memory(settings)
-        return method(memory), memory.nbytes
+    memory = Memory(settings)
+    expected = problem.two_passes[TWO_PASSES](memory)()
+    size = _size_that_just_fits(problem, 2 * memory.nbytes, settings)
+    del memory
+    table = {}
+    for nbytes in (size, 4 * size):
+        name = f"gpualloc, {nbytes // _MIB:,} MiB heap"
+        table[name] = _measure(name, problem.on_heap, expected, settings, nbytes)
+    for name, method in (problem.two_passes | {"padding": problem.padded}).items():
+        table[name] = _measure(name, method, expected, settings)
+    return table, expected
 
-    def on_heap(size):
-        h = gpualloc.heap.init(size, backend=settings.backend)
-        digest, outside = problem.on_heap(h)
-        return digest, size + outside, h  # it is closed outside the timing, as arrays are freed
 
-    def fits(size):
+def _size_that_just_fits(problem, guess, settings):
+    """The search comes from above, because a run on a heap that is far too small is slow."""
+
+    @functools.cache
+    def fits(k):
         try:
-            return all(on_heap(size) for _ in range(3))
+            for _ in range(3):
+                with gpualloc.heap.init(_HEAP_SIZES[k], backend=settings.backend) as h:
+                    problem.on_heap(h, Memory(settings))
         except gpualloc.HeapExhaustedError:
             return False
+        return True
 
-    expected = without_heap(problem.count_then_fill)[0]()
-    sizes = [size for size in _HEAP_SIZES if size <= HEAP_BYTES // settings.divisor]
+    k = bisect.bisect(_HEAP_SIZES, guess)
+    while not fits(k):
+        k += 1
+    while k > 0 and fits(k - 1):
+        k -= 1
     # Whether the very smallest heap suffices can vary from run to run, so take the next.
-    size = _HEAP_SIZES[bisect.bisect(sizes, False, key=fits) + 1]
-    methods = {
-        f"gpualloc, {size // _MIB:,} MiB heap": functools.partial(on_heap, size),
-        f"gpualloc, {4 * size // _MIB:,} MiB heap": functools.partial(on_heap, 4 * size),
-        "count, then fill": functools.partial(without_heap, problem.count_then_fill),
-        "padding": functools.partial(without_heap, problem.padded),
-    }
-    return {
-        name: _measure(name, run, expected, settings) for name, run in methods.items()
-    }, expected
+    return _HEAP_SIZES[k + 1]
 
 
-def _measure(name, run, expected, settings):
-    time = median_wall_time(run, settings)
-    digest, nbytes, *_ = run()
+def _measure(name, method, expected, settings, heap_bytes=0):
+    """`method` takes a heap before its memory, unless `heap_bytes` is 0."""
+
+    def from_nothing():
+        heaps = [gpualloc.heap.init(heap_bytes, backend=settings.backend)] if heap_bytes else []
+        memory = Memory(settings)
+        return method(*heaps, memory), heaps, memory  # these are all freed outside the timing
+
+    def time_again():
+        for h in heaps:
+            h.reset()
+        return wall_time(lambda: method(*heaps, Memory(settings, memory)), settings.backend)[0]
+
+    cold = median_wall_time(from_nothing, settings)
+    digest, heaps, memory = from_nothing()
+    peak = heap_bytes + memory.nbytes
     _require_same(digest(), expected, name)
-    return {"ms": time / 1e3, "peak MiB": nbytes / _MIB}
+    del digest  # so that the next export can use its memory
+    warm = statistics.median(time_again() for _ in range(settings.rounds))
+    return {"ms": cold / 1e3, "warm ms": warm / 1e3, "peak MiB": peak / _MIB}
+
+
+def _measure_built_in(make_problem, expected, settings, time_limit):
+    found = isolated.call(_on_built_in, time_limit, make_problem, settings)
+    if not found:
+        return {"ms": f"over {time_limit:g} s"}
+    time, asked, digest = found
+    _require_same(digest, expected, BUILT_IN)
+    return {"ms": time / 1e3, "peak MiB": f"over {asked / _MIB:,.0f}"}
 
 
 def _on_built_in(make_problem, settings, on_start):

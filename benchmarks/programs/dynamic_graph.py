@@ -8,49 +8,44 @@ from numba.extending import register_jitable
 from gpualloc import heap_view
 from gpualloc._compiler.launch import to_host
 from kernels import dynamic_graph
-from kernels.dynamic_graph import breadth_first, reach, remove_changed
+from kernels.dynamic_graph import breadth_first, changes_of, place_of, reach, remove_at
 
+from ..row_programs import TWO_PASSES
+from . import rebuilding
 from .memory import mover
+from .rebuilding import copy_rows
 
-_VERTICES, _BATCHES = 1 << 19, 32
-
-
-@register_jitable
-def _insert(edges, length, first, last, targets, is_insertion):
-    for k in range(first, last):
-        if is_insertion[k]:
-            edges[length], length = targets[k], length + 1
-    return length
+VERTICES, _BATCHES = 1 << 19, 32
 
 
 @register_jitable
-def _insertions(first, last, is_insertion):
-    count = 0
-    for k in range(first, last):
-        count += is_insertion[k]
-    return count
+def _insert(edges, length, targets):
+    for k in range(len(targets)):
+        edges[length + k] = targets[k]
+    return length + len(targets)
 
 
-def _count_old(v, offsets, kept, counters):
-    counters[v + 1] = kept[v] = offsets[v + 1] - offsets[v]
+def _find_and_count(k, offsets, edges, kept, counters, deleted, places):
+    """Thread k finds deletion k, and notes the old degree of vertex k."""
+    if k < len(deleted):
+        v = deleted[k, 0]
+        places[k] = place_of(edges[offsets[v] : offsets[v + 1]], deleted[k, 1])
+    if k < len(kept):
+        counters[k + 1] = kept[k] = offsets[k + 1] - offsets[k]
 
 
-def _count_changed(t, offsets, edges, kept, counters, sources, starts, targets, is_insertion):
-    v, first, last = sources[t], starts[t], starts[t + 1]
-    kept[v] = remove_changed(edges[offsets[v] : offsets[v + 1]], targets[first:last])
-    counters[v + 1] = kept[v] + _insertions(first, last, is_insertion)
+def _count_changed(t, offsets, edges, kept, counters, groups, places, inserted):
+    v, lost, gained = changes_of(t, groups, places, inserted)
+    kept[v] = remove_at(edges[offsets[v] : offsets[v + 1]], lost)
+    counters[v + 1] = kept[v] + len(gained)
 
 
-def _copy_kept(thread, lane_bits, offsets, edges, kept, new_offsets, new_edges):
-    v, lanes = thread >> lane_bits, 1 << lane_bits
-    source, target, k, stop = offsets[v], new_offsets[v], thread & lanes - 1, kept[v]
-    while k < stop:
-        new_edges[target + k], k = edges[source + k], k + lanes
-
-
-def _fill_new(t, offsets, edges, kept, sources, starts, targets, is_insertion):
-    v = sources[t]
-    _insert(edges, offsets[v] + kept[v], starts[t], starts[t + 1], targets, is_insertion)
+def _fill(t, lane_bits, offsets, edges, kept, new_offsets, new_edges, groups, inserted):
+    """Thread t writes the insertions of group t, and copies its share of the old edges."""
+    if t < len(groups) - 1:
+        v, gained = groups[t, 0], inserted[groups[t, 2] : groups[t + 1, 2]]
+        _insert(new_edges, new_offsets[v] + kept[v], gained)
+    copy_rows(t, lane_bits, offsets, edges, kept, new_offsets, new_edges)
 
 
 def _visit_csr(v, depths, depth, deepest, offsets, edges):
@@ -58,10 +53,14 @@ def _visit_csr(v, depths, depth, deepest, offsets, edges):
         reach(edges[offsets[v] : offsets[v + 1]], depths, depth, deepest)
 
 
-def _update_padded(t, padded, degrees, sources, starts, targets, is_insertion):
-    v, first, last = sources[t], starts[t], starts[t + 1]
-    kept = remove_changed(padded[v][: degrees[v]], targets[first:last])
-    degrees[v] = _insert(padded[v], kept, first, last, targets, is_insertion)
+def _find_padded(k, padded, degrees, deleted, places):
+    v = deleted[k, 0]
+    places[k] = place_of(padded[v][: degrees[v]], deleted[k, 1])
+
+
+def _update_padded(t, padded, degrees, groups, places, inserted):
+    v, lost, gained = changes_of(t, groups, places, inserted)
+    degrees[v] = _insert(padded[v], remove_at(padded[v][: degrees[v]], lost), gained)
 
 
 def _visit_padded(v, depths, depth, deepest, padded, degrees):
@@ -69,17 +68,21 @@ def _visit_padded(v, depths, depth, deepest, padded, degrees):
         reach(padded[v][: degrees[v]], depths, depth, deepest)
 
 
+def _find_in_blocks(k, addresses, degrees, capacities, deleted, places):
+    v = deleted[k, 0]
+    places[k] = place_of(heap_view(addresses[v], degrees[v], np.int32), deleted[k, 1])
+
+
 @functools.cache
 def _updating_blocks(move):
-    def update(t, addresses, degrees, capacities, sources, starts, targets, is_insertion):
-        v, first, last = sources[t], starts[t], starts[t + 1]
-        kept = remove_changed(heap_view(addresses[v], degrees[v], np.int32), targets[first:last])
-        degrees[v] = kept + _insertions(first, last, is_insertion)
+    def update(t, addresses, degrees, capacities, groups, places, inserted):
+        v, lost, gained = changes_of(t, groups, places, inserted)
+        kept = remove_at(heap_view(addresses[v], degrees[v], np.int32), lost)
+        degrees[v] = kept + len(gained)
         if degrees[v] > capacities[v]:
             capacities[v] = max(2 * degrees[v], 16)
             addresses[v] = move(addresses[v], kept, capacities[v])
-        edges = heap_view(addresses[v], degrees[v], np.int32)
-        _insert(edges, kept, first, last, targets, is_insertion)
+        _insert(heap_view(addresses[v], degrees[v], np.int32), kept, gained)
 
     return update
 
@@ -91,7 +94,7 @@ def _visit_blocks(v, depths, depth, deepest, addresses, degrees):
 
 class Problem:
     def __init__(self, settings, shrink=1):
-        self.n, self.backend = _VERTICES // settings.divisor // shrink, settings.backend
+        self.n, self.backend = VERTICES // settings.divisor // shrink, settings.backend
         edges = dynamic_graph.skewed_edges(self.n)
         self.batches = [
             dynamic_graph.by_source(*batch, self.backend)
@@ -100,44 +103,56 @@ class Problem:
         degrees = np.bincount(edges[:, 0])
         self.root, self.worst, self.edge_count = degrees.argmax(), int(degrees.max()), len(edges)
         self.title = f"Graph: {self.n:,} vertices, {len(edges):,} edges, most {self.worst:,}"
+        self.two_passes = {TWO_PASSES: self.count_then_fill}
 
     def _search(self, visit, *graph):
         depths = breadth_first(visit, self.backend, self.n, self.root, *graph)
         return lambda: [to_host(depths)]
 
-    def _update(self, memory, body, *graph):
-        for batch in self.batches:
-            memory.launch(body, batch[0].size, *graph, *batch)
+    def _places(self, memory):
+        return memory.empty(dynamic_graph.most_deletions(self.batches), np.int32)
 
-    def on_heap(self, h):
-        lists = dynamic_graph.build(h, self.n, self.batches)
-        return self._search(dynamic_graph.visit, h, lists), lists.nbytes
+    def _update(self, memory, find, update, *graph):
+        places = self._places(memory)
+        for deleted, inserted, groups in self.batches:
+            if len(deleted):
+                memory.launch(find, len(deleted), *graph, deleted, places)
+            memory.launch(update, len(groups) - 1, *graph, groups, places, inserted)
+
+    def on_heap(self, h, memory):
+        lists, places = memory.zeros(self.n, np.int64), self._places(memory)
+        for batch in self.batches:
+            dynamic_graph.apply(h, lists, places, batch)
+        h.check()
+        return self._search(dynamic_graph.visit, h, lists)
 
     def count_then_fill(self, memory):
         """Two CSRs take turns. Each has room for every edge, so the host never waits."""
         old, new = (
             (memory.counters(self.n), memory.empty(self.edge_count, np.int32)) for _ in "ab"
         )
-        kept, lane_bits = memory.empty(self.n, np.int32), 3 if self.backend == "cuda" else 0
+        kept, places = memory.empty(self.n, np.int32), self._places(memory)
+        lane_bits, copiers = rebuilding.copiers(self.edge_count, self.backend)
         memory.clear(old[0])
-        for batch in self.batches:
-            memory.launch(_count_old, self.n, old[0], kept, new[0])
-            memory.launch(_count_changed, batch[0].size, *old, kept, new[0], *batch)
+        for deleted, inserted, groups in self.batches:
+            counting, changed = (*old, kept, new[0]), len(groups) - 1
+            memory.launch(_find_and_count, max(self.n, len(deleted)), *counting, deleted, places)
+            memory.launch(_count_changed, changed, *counting, groups, places, inserted)
             memory.accumulate(new[0])
-            memory.launch(_copy_kept, self.n << lane_bits, lane_bits, *old, kept, *new)
-            memory.launch(_fill_new, batch[0].size, *new, kept, *batch)
+            threads = max(copiers, changed)
+            memory.launch(_fill, threads, lane_bits, *old, kept, *new, groups, inserted)
             old, new = new, old
         return self._search(_visit_csr, *old)
 
     def padded(self, memory):
         graph = memory.empty((self.n, self.worst), np.int32), memory.zeros(self.n, np.int32)
-        self._update(memory, _update_padded, *graph)
+        self._update(memory, _find_padded, _update_padded, *graph)
         return self._search(_visit_padded, *graph)
 
     def built_in(self, memory):
         addresses, degrees, capacities = (memory.zeros(self.n, t) for t in ("i8", "i4", "i4"))
         update = _updating_blocks(mover(*memory.built_in(), self.backend))
-        self._update(memory, update, addresses, degrees, capacities)
+        self._update(memory, _find_in_blocks, update, addresses, degrees, capacities)
         depths = self._search(_visit_blocks, addresses, degrees)
 
         def digest():

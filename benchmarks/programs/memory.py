@@ -18,18 +18,32 @@ from . import scan
 
 
 class Memory:
-    """`nbytes` adds up its arrays, which all live until the program ends."""
+    """`nbytes` adds up its arrays, which all live until the program ends.
 
-    def __init__(self, settings):
+    Given the memory of an earlier run of the same program, it takes that run's arrays in turn.
+    This stands for a pool that costs nothing.
+    """
+
+    def __init__(self, settings, earlier=None):
         self.backend, self.nbytes, self._divisor = settings.backend, 0, settings.divisor
+        self._arrays, self._spares = [], iter(earlier._arrays) if earlier else None
 
     def launch(self, body, n, *arguments):
         parallel(body, self.backend)(n, *arguments)
 
     def empty(self, shape, dtype):
-        array = (cuda.device_array if self.backend == "cuda" else np.empty)(shape, dtype)
+        if self._spares:
+            array = next(self._spares)
+        else:
+            array = (cuda.device_array if self.backend == "cuda" else np.empty)(shape, dtype)
+        self._arrays.append(array)
         self.nbytes += array.nbytes
         return array
+
+    def digest_of(self, csr):
+        """Count the arrays of an export, and return the function that gives their digest."""
+        self.nbytes += sum(array.nbytes for array in csr)
+        return lambda: row_digest(*csr)
 
     def zeros(self, n, dtype):
         return self.clear(self.empty(n, dtype))
@@ -42,16 +56,18 @@ class Memory:
         """Room for n counts, from index 1, which `accumulate` turns into offsets."""
         return self.empty(n + 1 + scan.BLOCKS, np.int64)[: n + 1]  # and the scan's scratch
 
-    def accumulate(self, counters):
+    def accumulate(self, counters, counts=None):
+        """`counts` is an array like `counters` to take the counts from, if they must be kept."""
+        counts = counters if counts is None else counts
         if self.backend == "cuda":
-            n, start = counters.size - 1, address_of(counters)
+            n, start, terms = counters.size - 1, address_of(counters), (address_of(counts),)
             grid = scan.BLOCKS, scan.THREADS
             sum_spans, scan_spans = scan.kernels(_count_at)
-            sum_spans[grid](n, start + counters.nbytes, (start,))
-            scan_spans[grid](n, start + counters.nbytes, start, (start,))
+            sum_spans[grid](n, start + counters.nbytes, terms)
+            scan_spans[grid](n, start + counters.nbytes, start, terms)
         else:
-            counters[0] = 0
-            np.cumsum(counters, out=counters)
+            counts[0] = 0
+            np.cumsum(counts, out=counters)
 
     def total(self, counters):
         self.accumulate(counters)

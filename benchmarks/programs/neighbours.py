@@ -1,56 +1,30 @@
-"""Radius neighbours. A warp shares a point's candidates, but for the built-in malloc."""
+"""Radius neighbours: the example's one pass, beside the plain and the hand-tuned two passes."""
 
+import dataclasses
 import functools
 
 import numpy as np
-from numba.extending import register_jitable
 
 from gpualloc import heap_view
 from gpualloc._compiler.launch import to_host
-from gpualloc._primitives.integers import count_bits
-from gpualloc._primitives.lanes import ballot, lanes_below
 from kernels import neighbours
-from kernels.common import to_backend
 from kernels.neighbours import is_near
 
+from .. import row_programs
+from ..row_programs import HAND_TUNED, RADIUS, TWO_PASSES, scan_by_warp
 from .memory import Memory, mover, row_digest
 
-_POINTS, _RADIUS = 1 << 19, 1.3
+
+def _padding(scan):
+    def pad(i, counters, padded, inputs):
+        counters[i + 1] = scan(i, padded[i], 0, inputs)
+
+    return pad
 
 
-@register_jitable
-def _scan(thread, lane_bits, out, start, points, cells, spans):
-    """Writes a point's neighbours from `out[start]`, and counts them."""
-    i, lanes, count = thread >> lane_bits, 1 << lane_bits, 0
-    x, y, z, cell = points[0, i], points[1, i], points[2, i], cells[i]
-    for k in range(9):
-        first, stop = spans[cell, k, 0], spans[cell, k, 1]
-        while first < stop:
-            j = first + (thread & lanes - 1)
-            is_hit = j < stop and is_near(points, x, y, z, j, _RADIUS)
-            hits = ballot(-1, is_hit)
-            if is_hit:
-                out[start + count + count_bits(hits & lanes_below())] = j
-            count, first = count + count_bits(hits), first + lanes
-    return count
-
-
-def _count(i, counters, points, cells, spans):
-    """With nothing to write, a thread for each point is faster than a warp."""
-    x, y, z, cell, count = points[0, i], points[1, i], points[2, i], cells[i], 0
-    for k in range(9):
-        for j in range(spans[cell, k, 0], spans[cell, k, 1]):
-            count += is_near(points, x, y, z, j, _RADIUS)
-    counters[i + 1] = count
-
-
-def _fill(thread, lane_bits, offsets, indices, points, cells, spans):
-    _scan(thread, lane_bits, indices, offsets[thread >> lane_bits], points, cells, spans)
-
-
-def _fill_padded(thread, lane_bits, counters, padded, points, cells, spans):
-    i = thread >> lane_bits
-    counters[i + 1] = _scan(thread, lane_bits, padded[i], 0, points, cells, spans)
+def _pad_by_warp(thread, counters, padded, inputs):
+    i = thread >> 5
+    counters[i + 1] = scan_by_warp(i, padded[i], np.int64(0), inputs)
 
 
 @functools.cache
@@ -60,7 +34,7 @@ def _growing(move):
         p = count = capacity = 0
         for k in range(9):
             for j in range(spans[cell, k, 0], spans[cell, k, 1]):
-                if is_near(points, x, y, z, j, _RADIUS):
+                if is_near(points, x, y, z, j, RADIUS):
                     if count == capacity:
                         capacity = max(4 * capacity, 64)
                         p = move(p, count, capacity)
@@ -72,33 +46,42 @@ def _growing(move):
 
 class Problem:
     def __init__(self, settings, shrink=1):
-        self.n = _POINTS // settings.divisor // shrink
-        self.lane_bits = 5 if settings.backend == "cuda" else 0
-        grid = neighbours.sort_into_cells(neighbours.clustered_points(self.n), _RADIUS)
-        self.grid, memory = to_backend(settings.backend, *grid), Memory(settings)
-        counters = memory.counters(self.n)
-        memory.launch(_count, self.n, counters, *self.grid)
-        counts = to_host(counters)[1:]
+        smaller = dataclasses.replace(settings, divisor=settings.divisor * shrink)
+        self.job = job = row_programs.make_job("Neighbours", smaller)
+        self.n, self.grid = job.rows, job.inputs
+        counts = to_host(self._count(Memory(settings)))[1:]
         self.worst = int(counts.max())
         self.title = f"Neighbours: {self.n:,} points, mean {counts.mean():.0f}, most {self.worst:,}"
+        self.two_passes = {
+            name: functools.partial(self._count_then_fill, filler)
+            for name, filler in (
+                (TWO_PASSES, row_programs.filler),
+                (HAND_TUNED, row_programs.warp_filler),
+            )
+            if row_programs.can_run(name, job)
+        }
 
-    def _by_warps(self, memory, body, *arrays):
-        memory.launch(body, self.n << self.lane_bits, self.lane_bits, *arrays, *self.grid)
+    def _count(self, memory):
+        counters = memory.counters(self.n)
+        row_programs.counter(self.job)(counters)
+        return counters
 
-    def on_heap(self, h):
-        csr = neighbours.find_neighbours(h, self.grid, _RADIUS)
-        return lambda: row_digest(*csr), sum(array.nbytes for array in csr)
+    def on_heap(self, h, memory):
+        return memory.digest_of(neighbours.find_neighbours(h, self.grid, RADIUS))
 
-    def count_then_fill(self, memory):
-        offsets = memory.counters(self.n)
-        memory.launch(_count, self.n, offsets, *self.grid)
+    def _count_then_fill(self, filler, memory):
+        offsets = self._count(memory)
         indices = memory.empty(memory.total(offsets), np.int32)
-        self._by_warps(memory, _fill, offsets, indices)
+        filler(self.job)(offsets, indices)
         return lambda: row_digest(offsets, indices)
 
     def padded(self, memory):
         counters, padded = memory.counters(self.n), memory.empty((self.n, self.worst), np.int32)
-        self._by_warps(memory, _fill_padded, counters, padded)
+        if row_programs.can_run(HAND_TUNED, self.job):
+            launch = row_programs.each_row(_pad_by_warp, memory.backend)
+            launch(32 * self.n, counters, padded, self.grid)
+        else:
+            self.job.kernel(_padding, row_programs.put)(counters, padded)
         return lambda: row_digest(*memory.pack_padded(padded, counters))
 
     def built_in(self, memory):

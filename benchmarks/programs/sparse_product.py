@@ -3,15 +3,25 @@
 import functools
 
 import numpy as np
+from numba.extending import register_jitable
 
 from gpualloc import heap_view
 from gpualloc._compiler.launch import to_host
 from kernels import sparse_product
-from kernels.sparse_product import ENTRY, accumulate, compact, table_size
+from kernels.sparse_product import ENTRY, UNUSED, accumulate, table_size
 
+from ..row_programs import TWO_PASSES
 from .memory import Memory, row_digest
 
 _ROWS, _ENTRY_BYTES = 1 << 19, ENTRY.itemsize
+
+
+@register_jitable
+def compact(table, result):
+    k = 0
+    for entry in table:
+        if entry.column != UNUSED:
+            result[k].column, result[k].value, k = entry.column, entry.value, k + 1
 
 
 def _size_tables(i, sizes, offsets, a):
@@ -58,10 +68,10 @@ class Problem:
         sizes = to_host(sizes)[1:]
         self.worst = int(sizes.max())
         self.title = f"Product: {self.n:,} rows, mean table {sizes.mean():.0f}, most {self.worst:,}"
+        self.two_passes = {TWO_PASSES: self.count_then_fill}
 
-    def on_heap(self, h):
-        csr = sparse_product.multiply(h, self.a, self.a)
-        return lambda: row_digest(*csr), sum(array.nbytes for array in csr)
+    def on_heap(self, h, memory):
+        return memory.digest_of(sparse_product.multiply(h, self.a, self.a))
 
     def count_then_fill(self, memory):
         """Every table is kept, so that each row is summed only once."""

@@ -4,9 +4,15 @@ import json
 import re
 import shutil
 
+import numba
+import numpy as np
 import pytest
 from threads import ROOT, python, why_no_gpu
 
+from benchmarks.programs import dynamic_graph, steady_graph
+from benchmarks.programs.memory import Memory
+from benchmarks.workloads import Settings
+from gpualloc import heap
 from gpualloc._cli.command import main
 
 TEXT = "naïve café  au\tlait\n\nsecond line here\n"
@@ -97,3 +103,37 @@ def test_the_quick_benchmark_writes_a_table_and_json(backend, tmp_path):
     ours = ["gpualloc", "gpualloc, circular"]
     assert list(results["times"]) == [*ours, "bump floor", "store floor", "built-in malloc"]
     assert all("median" in figure for name in ours for figure in results["times"][name].values())
+
+
+@pytest.fixture
+def compiled_backend(backend):
+    """One CPU thread, since thousands of tiny parallel loops crawl on a busy machine."""
+    if backend == "simulator":
+        pytest.skip("the example programs are not simulated")
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    yield backend
+    numba.set_num_threads(threads)
+
+
+@pytest.mark.xdist_group("examples")
+@pytest.mark.parametrize("hubs_move", [False, True], ids=["hubs stay", "hubs move"])
+@pytest.mark.parametrize("container", steady_graph.CONTAINERS)
+def test_a_graph_of_steady_size_stops_taking_memory(compiled_backend, container, hubs_move):
+    make, memory = steady_graph.CONTAINERS[container], Memory(Settings(compiled_backend))
+    with heap.init("32MiB", backend=compiled_backend) as h:
+        found = steady_graph.follow(make, hubs_move, h, 4096, (2000, 4000), memory)
+        h.verify()
+    (edges, used), (later_edges, later_used) = found.values()
+    assert 0.8 * edges < later_edges < 1.25 * edges
+    assert later_used < 1.1 * used
+
+
+@pytest.mark.xdist_group("examples")
+def test_the_graph_in_lists_equals_the_rebuilt_csr(compiled_backend):
+    settings = Settings(compiled_backend, divisor=256)
+    problem = dynamic_graph.Problem(settings)
+    with heap.init("32MiB", backend=compiled_backend) as h:
+        (depths,) = problem.on_heap(h, Memory(settings))()
+    assert np.array_equal(depths, problem.count_then_fill(Memory(settings))()[0])
+    assert depths.max() > 2

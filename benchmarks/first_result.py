@@ -92,6 +92,9 @@ def _programs(backend):
     for n in (1, 8, 32):
         programs[f"{n} × append, then to_csr"] = _appends(n)  # noqa: RUF001
     programs |= {
+        "a writer, then to_csr": Program(
+            ["w = r.writer(i)", "w.append(a[i])", "w.close()"], "r.to_csr()"
+        ),
         "a list": Program(_LIST),
         "append on a debug heap": _appends(1, "debug=True"),
         "append on a circular heap": _appends(1, "strategy='circular'"),

@@ -48,12 +48,15 @@ def copy(
         tiles = -(-sums.total // tile)
         _keeps_them, tile_rows = memory.new_bytes(8 * tiles)
         memory.each(_find_long_row, tiles, offsets, table.rows, table.itemsize, tile, tile_rows)
-    units_a_row = sums.total * table.itemsize // unit // table.rows
-    wanted = _TILE_LANES, 2 if units_a_row < 8 else 4 if units_a_row < 64 else 8
+    wanted = _TILE_LANES, _row_lanes(sums.total * table.itemsize // unit // table.rows)
     shifts = [min(lanes, memory.lanes).bit_length() - 1 for lanes in wanted]
     threads = (tiles << shifts[0]) + (table.rows << shifts[1])
     arguments = offsets, values, tile, tiles, tile_rows, *shifts, into_rows
     memory.each(_COPIERS[unit], threads, *table, *arguments)
+
+
+def _row_lanes(units_a_row: int) -> int:
+    return 1 if units_a_row < 8 else 4 if units_a_row < 64 else 8
 
 
 @task

@@ -88,8 +88,10 @@ def test_the_first_program_runs(backend):
     assert "sums are right" in done.stdout, done.stderr
 
 
-def test_the_readme_shows_the_first_programs_kernel():
-    kernel = re.search(r"@cuda\.jit.*?heap_free\(h, p\)", (ROOT / "README.md").read_text(), re.S)
+def test_the_reference_shows_the_first_programs_kernel():
+    kernel = re.search(
+        r"@cuda\.jit.*?heap_free\(h, p\)", (ROOT / "docs/reference.md").read_text(), re.S
+    )
     assert kernel[0] in (ROOT / "kernels/sum_squares.py").read_text()
 
 

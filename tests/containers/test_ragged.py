@@ -127,7 +127,9 @@ def test_misuse_is_recorded_and_changes_nothing(h):
 def test_exhaustion_drops_what_it_says_and_keeps_the_rest(tiny, crowd, row_count):
     r, hogs = ga.Ragged(tiny, row_count, np.int32), []
     rows, values = np.arange(30 * crowd) % row_count, np.arange(30 * crowd)
-    while (spare := tiny.capacity(4096) - crowd // 100) > 0:
+    # On a scatter heap the rows' first chunks have a size, and so a page, of their own.
+    pages = crowd // 100 + (tiny.strategy == "scatter")
+    while (spare := tiny.capacity(4096) - pages) > 0:
         hogs.append(tiny.malloc(min(4096 * spare, tiny.occupancy().largest_free_block)))
     kept = run(_append, r, rows, values) == 1
     dropped = np.sum(~kept)
@@ -164,8 +166,8 @@ def test_millions_of_failures_do_not_overflow_a_rows_count(tiny, backend):
     run(_append_often, r, 5)
     while size := tiny.occupancy().largest_free_block:
         assert malloc(tiny, np.full(tiny.capacity(size), size)).all()
-    assert run(_append_often, r, np.full(25_000, 100)).sum() == 12 - 5
-    assert (r.dropped(), r.to_list(partial=True)[0][:5]) == (2_500_000 - 7, [0, 1, 2, 3, 4])
+    assert run(_append_often, r, np.full(25_000, 100)).sum() == 8 - 5  # one chunk of 32 B
+    assert (r.dropped(), r.to_list(partial=True)[0][:5]) == (2_500_000 - 3, [0, 1, 2, 3, 4])
 
 
 def test_storing_what_failed_keeps_the_row_and_spoils_the_export(tiny):

@@ -102,26 +102,26 @@ _OPERATORS: dict[str, tuple[Any, ...]] = {
     "__getitem__": (operator.getitem,),
     "__setitem__": (operator.setitem,),
 }
-_SHOWN_AS = {"__getitem__": "list[k]", "__setitem__": "list[k] = x"}
+_SHOWN_AS = {"__getitem__": "{}[k]", "__setitem__": "{}[k] = x"}
 
 
-def shown(method_name: str) -> str:
-    """A method's name in an error message."""
-    return _SHOWN_AS.get(method_name, f"{method_name.strip('_')}()")
+def shown(method_name: str, noun: str = "list") -> str:
+    """A method's name in an error message. `noun` is what its container is called there."""
+    return _SHOWN_AS.get(method_name, f"{method_name.strip('_')}()").format(noun)
 
 
 def method(owner: type[ContainerType], select: Select, form: Form) -> Callable[[F], F]:
     """Compile calls of a container's method. Only its integers may have defaults."""
 
     def register(function: F) -> F:
-        name = function.__name__
+        name = shown(function.__name__, owner.NAME.split()[-1])
         declared = list(inspect.signature(function).parameters.values())
         parameters = [each.name for each in declared[1:]]
         integers = len(parameters) - (form in _LAST_ARGUMENT)
 
         def typer(context: Any, container: ContainerType, *args: Any) -> Any:
             require_target(context, container)
-            labels = [f"{shown(name)}: {parameter}" for parameter in parameters]
+            labels = [f"{name}: {parameter}" for parameter in parameters]
             for label, given in zip(labels, args[:integers], strict=False):
                 require_integer_type(given, label)
             if form in _LAST_ARGUMENT:

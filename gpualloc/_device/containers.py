@@ -10,6 +10,8 @@ from .blocks import as_int64
 
 
 class Container:
+    _NOUN = "list"
+    """What an error about its indexing calls it."""
     _argument: KernelArgument
     """The kernel's argument through which the container is reached."""
     _own: tuple[int, ...]
@@ -17,7 +19,8 @@ class Container:
 
     def _interpret(self, name: str, *last: Any, **integers: Any) -> Any:
         """Run the device function that the method `name` is compiled as."""
-        values = [as_int64(value, f"{shown(name)}: {label}") for label, value in integers.items()]
+        call = shown(name, self._NOUN)
+        values = [as_int64(value, f"{call}: {label}") for label, value in integers.items()]
         select = getattr(type(self), name).select
         return self._run(select, name, self._dtype.itemsize, *values, *last)
 

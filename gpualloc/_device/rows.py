@@ -29,6 +29,8 @@ def _compiled_as(work: Callable[[RowViews], Any], form: Form = Form.PLAIN) -> Ca
 class Row(Container):
     """One row of a `Ragged`, in place. `Ragged.row` describes it."""
 
+    _NOUN = "row"
+
     def __init__(self, ragged: KernelArgument, own: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._argument, self._own, self._dtype = ragged, own, dtype
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.errors import HeapExhaustedError
+from .._compiler.dtypes import item_dtype
 from .._compiler.handle_type import KernelArgument
 from .._containers import loading, packing
 from .._containers import offsets as running
@@ -30,6 +31,7 @@ def source(memory: Access, offsets: Any, values: Any) -> Source:
         raise ValueError("offsets is empty, but needs one entry more than there are rows")
     if values.ndim != 1:
         raise ValueError(f"values must have one dimension, but has the shape {values.shape}")
+    item_dtype(values.dtype, "from_csr")  # before any copy, which would corrupt Python objects
     findings = memory.scratch(loading.FINDINGS_BYTES)
     memory.zero(findings, loading.FINDINGS_BYTES)
     memory.each(loading.check_offset, offsets.array.size, *as_words(offsets), values.size, findings)
@@ -41,13 +43,21 @@ def source(memory: Access, offsets: Any, values: Any) -> Source:
         if offset > values.size:
             cause = f"past the end of the {values.size} values"
         raise ValueError(f"offsets[{k}] is {offset}, which is {cause}")
-    return Source(offsets, _without_gaps(memory, memory.locate(values)), first)
+    return Source(offsets, _without_gaps(memory, _locate(memory, values)), first)
 
 
 def _as_array(memory: Access, given: Any) -> Any:
     """An object with a NumPy array's attributes, which shares the memory of an array."""
     on_device = hasattr(given, "__cuda_array_interface__")
-    return memory.locate(given).array if on_device else np.asarray(given)
+    return _locate(memory, given).array if on_device else np.asarray(given)
+
+
+def _locate(memory: Access, given: Any) -> Located:
+    """As `memory.locate`, but with a record's fields, which Numba's array interface leaves out."""
+    found, dtype = memory.locate(given), getattr(given, "dtype", None)
+    if isinstance(dtype, np.dtype) and found.array.dtype != dtype:
+        return Located(lambda: found.array.view(dtype), found.address)
+    return found
 
 
 def _has_gaps(array: Any) -> bool:
@@ -129,6 +139,8 @@ class _Target:
             )
         interface = getattr(given, "__cuda_array_interface__", None) or array.__array_interface__
         address, is_read_only = interface["data"]
+        if isinstance(array, np.ndarray) and array.size and array.ctypes.data != address:
+            raise TypeError(f"out's {name} are on a GPU, but the heap is in host memory")
         if is_read_only:
             raise ValueError(f"out's {name} are read-only")
         self._memory, self._given, self._array, self._length = memory, given, array, length

@@ -25,7 +25,7 @@ class Launcher:
     def launch(self, task: Callable[..., Any], stream: int, n: int, words: list[int]) -> None:
         if n == 0:
             return
-        self._words[: 1 + len(words)] = n, *words
+        self._words[: 1 + len(words)] = [n, *words]
         threads, kernel = tasks.THREADS_PER_BLOCK, _kernel(task, self._capability)
         shape = -(-n // threads), 1, 1, threads, 1, 1
         checked(driver.cuLaunchKernel(kernel, *shape, 0, stream, self._arguments, 0))

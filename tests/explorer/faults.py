@@ -6,12 +6,6 @@ Each is listed with a scenario that shows it.
 PAGES, SLOTS, RUNS = "_scatter.pages", "_scatter.slots", "_scatter.runs"
 HINTS, SEARCH, ALLOCATOR = "_scatter.hints", "_scatter.search", "_scatter.allocator"
 
-
-def _importing(module, name):
-    line = "from .._compiler.registry import"
-    return module, line, f"from .._primitives.atomics import {name}\n{line}"
-
-
 FAULTS = {
     "a failed reservation is not undone": [
         "last-slot",
@@ -19,7 +13,6 @@ FAULTS = {
     ],
     "a plain store opens a page": [
         "open-one-page",
-        _importing(PAGES, "store_relaxed"),
         (
             PAGES,
             "seen = cas_acquire(address, state, blank + count * ONE_RESERVATION)",

@@ -60,6 +60,30 @@ def atomic(name):
     return access
 
 
+def plain(function):
+    """Make a step of an ordinary access, whose first argument is its address."""
+
+    def access(address, *values):
+        lane = getcurrent()
+        if not isinstance(lane, Lane):
+            return function(address, *values)
+        if address not in lane.machine.memory:
+            raise Violation(f"{function.__name__} at {address:#x}: outside the heap")
+        lane.wait((ATOMIC, function.__name__, address))
+        return lane.observe(function(address, *values) or 0)
+
+    return access
+
+
+def in_one_step(function, h, *arguments):
+    """Run a call on the heap `h` with nothing in between its own atomics, as a warp of one lane."""
+    lane = getcurrent()
+    if not isinstance(lane, Lane):
+        return function(h, *arguments)
+    lane.wait((ATOMIC, function.__name__, h.origin - 8))
+    return lane.observe(greenlet(function).switch(h, *arguments))
+
+
 def load_four(address):
     load = atomic("load32_relaxed")
     return tuple(load(address + 4 * k) for k in range(4))

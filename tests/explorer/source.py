@@ -1,5 +1,7 @@
 """Loading a private copy of the allocator's source over the explorer's primitives."""
 
+import ast
+import functools
 import importlib.abc
 import importlib.util
 import itertools
@@ -8,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import gpualloc
-from gpualloc._compiler import bulk
+from gpualloc._compiler import bulk, moves
 from gpualloc._primitives import atomics, instruction, integers, lanes, words
 
 from . import machine
@@ -17,9 +19,10 @@ _ROOT = Path(gpualloc.__file__).parent
 _numbers = itertools.count()
 
 
-def _supplied_primitives(has_locks):
+def _supplied_primitives(has_locks, plain_steps):
     names = [name for name, value in vars(atomics).items() if hasattr(value, "__closure__")]
     accesses = {name: machine.atomic(name) for name in names if machine.is_atomic(name)}
+    stepped = ("load", "store", "store_pair") if plain_steps else ()
     return {
         "_primitives.atomics": accesses | {"load_four32_relaxed": machine.load_four},
         "_primitives.lanes": machine.LANE_PRIMITIVES
@@ -27,17 +30,34 @@ def _supplied_primitives(has_locks):
         | ({"pause": machine.spin} if has_locks else {}),
         "_primitives.integers": vars(integers),
         "_primitives.instruction": vars(instruction),
-        "_primitives.words": vars(words),
+        "_primitives.words": vars(words) | {n: machine.plain(vars(words)[n]) for n in stepped},
         "_compiler.bulk": vars(bulk),
+        "_compiler.moves": vars(moves),
         "_compiler.registry": dict.fromkeys(("device", "large"), lambda f, *_, **__: f),
         "_compiler.tasks": {"task": lambda f: f},
     }
 
 
+@functools.cache
+def _compiled(text, path, constants):
+    """Each constant is set just after its own definition, so that those made from it follow."""
+    tree = ast.parse(text)
+    for name, value in constants:
+        places = [
+            k
+            for k, statement in enumerate(tree.body)
+            if isinstance(statement, ast.Assign)
+            and name in [getattr(node, "id", None) for node in ast.walk(statement.targets[0])]
+        ]
+        assert places, f"{path} does not define {name}"
+        tree.body.insert(places[-1] + 1, ast.parse(f"{name} = {value}").body[0])
+    return compile(tree, path, "exec")
+
+
 class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, package, edits, has_locks):
+    def __init__(self, package, edits, supplied):
         self.package, self.unused_edits = package, list(edits)
-        self.supplied = _supplied_primitives(has_locks) | {"": {"__path__": []}}
+        self.supplied = supplied | {"": {"__path__": []}}
 
     def find_spec(self, name, path, target=None):
         if name.split(".")[0] == self.package:
@@ -55,29 +75,39 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             module.__path__ = []
             module.__package__ = module.__name__
             return
-        text = path.with_suffix(".py").read_text()
+        path = path.with_suffix(".py")
+        text, constants = path.read_text(), []
         for edit in [edit for edit in self.unused_edits if edit[0] == name]:
             _, old, new = edit
-            assert text.count(old) == 1, f"{old!r} stands {text.count(old)} times in {name}"
-            text = text.replace(old, new)
+            if isinstance(new, int):
+                constants.append((old, new))
+            else:
+                assert text.count(old) == 1, f"{old!r} stands {text.count(old)} times in {name}"
+                text = text.replace(old, new)
+                vars(module).update(self.supplied["_primitives.atomics"])  # for the new text
             self.unused_edits.remove(edit)
-        exec(compile(text, str(path.with_suffix(".py")), "exec"), vars(module))
+        exec(_compiled(text, str(path), tuple(constants)), vars(module))
 
 
-def load(edits=(), strategy="scatter"):
-    """A strategy's `Operations`, after each (module, old text, new text) edit.
+def load(edits=(), strategy="scatter", plain_steps=False):
+    """A strategy's `Operations`, after each edit.
 
-    The work behind a Ragged is its attribute `rows`, and the strategy itself `strategy`.
+    An edit is (module, old text, new text), or (module, a constant's name, an integer). With
+    `plain_steps`, a lane also stops before each ordinary load and store.
+
+    The strategy itself is the result's attribute `strategy`, and `module(name)` is any module of
+    the copy.
     """
-    loader = _Loader(f"explored_{next(_numbers)}", edits, has_locks=strategy == "circular")
+    supplied = _supplied_primitives(strategy == "circular", plain_steps)
+    loader = _Loader(f"explored_{next(_numbers)}", edits, supplied)
+
+    def module(name):
+        return importlib.import_module(f"{loader.package}.{name}")
+
     sys.meta_path.insert(0, loader)
     try:
-
-        def module(name):
-            return importlib.import_module(f"{loader.package}.{name}")
-
         kind = module("_linked.kinds").KINDS[strategy]
     finally:
         sys.meta_path.remove(loader)
     assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"
-    return SimpleNamespace(**kind.operations._asdict(), rows=kind.rows, strategy=kind.strategy)
+    return SimpleNamespace(**kind.operations._asdict(), strategy=kind.strategy, module=module)

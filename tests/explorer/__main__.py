@@ -2,18 +2,17 @@
 
 import sys
 
-from . import ring, rows, scenarios, schedules, source
-from .machine import ATOMIC
+from . import machine, ring, row_scenarios, rows, scenarios, schedules, source
 from .world import World
 
 
 class _Printing(schedules.Run):
     def take_step(self, lane):
         frame = lane.gr_frame
-        while "gpualloc" not in frame.f_code.co_filename.split("/")[-3:-1]:
+        while frame.f_code.co_filename == machine.__file__:
             frame = frame.f_back
         what = lane.request[1] if isinstance(lane.request[1], str) else "active_lanes"
-        if lane.request[0] == ATOMIC:
+        if lane.request[0] == machine.ATOMIC:
             what += f" at origin{lane.request[2] - self.world.h.origin:+}"
         print(f"lane {lane.index:<3}{frame.f_code.co_name + f':{frame.f_lineno}':<26}{what}")
         super().take_step(lane)
@@ -23,7 +22,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     if sys.argv[1].startswith("row-"):
-        world = rows.RowWorld(rows.named(sys.argv[1]), source.load(rows.IMPATIENT))
+        world = rows.RowWorld(row_scenarios.named(sys.argv[1]))
     elif sys.argv[1].startswith("ring-"):
         world = ring.RingWorld(ring.named(sys.argv[1]), source.load(strategy="circular"))
     else:

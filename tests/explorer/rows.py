@@ -1,174 +1,368 @@
-"""Races to append to the rows of a Ragged, over the real allocator."""
+"""One run of a race on a Ragged: the calls that its threads make, and what must hold after them."""
 
-import collections
+import copy
 import ctypes
+import functools
 import itertools
-import random
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpualloc._containers import chunks
+from greenlet import getcurrent
+
+from gpualloc._core import report
 from gpualloc._primitives.words import load, store
 from gpualloc._scatter import layout
 
-from .machine import Violation
-from .scenarios import apart, give, take, together
-from .world import PAGE, Scenario, World
+from . import source
+from .machine import ATOMIC, Violation, in_one_step, plain
+from .row_pieces import Pieces
+from .world import Scenario, World
 
-APPENDING = "_containers.appending"
-IMPATIENT = [(APPENDING, "_POLLS_A_RANK = 32", "_POLLS_A_RANK = 1"), (APPENDING, "1 << 16", "1")]
-"""Edits that bring helping, and setting a count back, within a short run's reach."""
+APPENDING, CHUNKS, SLABS = "_containers.appending", "_containers.chunks", "_containers.slabs"
+EXTENDING, ROWS, SUPPLY = "_containers.extending", "_containers.rows", "_containers.supply"
+WRITERS = "_containers.writers"
 
-_ROWS, _ITEMSIZE = 3, 16  # a first chunk holds three items
+NO_SLABS, ONE_SHARD, TWO_SHARDS = 3, 32, 64
+"""Numbers of rows. Rows from 32 on have the second shard as their home."""
+_SMALL = (
+    (SLABS, "FEWEST_ROWS", ONE_SHARD),
+    (SLABS, "_MOST_SHARDS", 2),
+    (SLABS, "_SLABS_IN_A_SHARD", 3),
+    (SLABS, "_SLAB_BYTES_A_ROW", 8),
+    (SLABS, "_ROWS_IN_A_GROUP", 256),
+    (CHUNKS, "LARGEST_SLAB_SIZE", 3),
+    (APPENDING, "_MOST_EXCESS", 1),
+    (EXTENDING, "_MOST_CHUNK_BYTES", 112),
+    (EXTENDING, "_MOST_PAUSES", 1),
+)
+"""Slabs of 256 bytes, which give chunks of 32, 64 and 128. All rows share their free lists."""
+_IMPATIENT = (APPENDING, "_POLLS_A_RANK", 1), (SLABS, "_ATTEMPTS", 2)
+
+DROPPED, BUSY = "dropped", "busy"
+TABLE_SLOT = 1024
+"""A table's block is at least this large, so that a few more fill its page."""
+_POISON = 0xA5
+
+
+@dataclass(frozen=True)
+class RowScenario(Scenario):
+    """The first lane carries on from the setup, and so can use a writer that was left open."""
+
+    rows: int = ONE_SHARD
+    itemsize: int = 16
+    refusal: str | None = None
+    """The one reason, DROPPED or BUSY, for which a call may take nothing."""
+    heap_steps: bool = False
+    """Whether lanes also stop inside malloc and free. Otherwise each of those is one step."""
+    constants: tuple = ()
+    """Further edits to constants of the source."""
+
+
+class Item(NamedTuple):
+    thread: int
+    number: int
+    follows: bool
+    """Whether it must come straight after its thread's last item."""
+
+    def as_bytes(self, itemsize):
+        return bytes([self.thread, self.number]) * (itemsize // 2)
+
+
+@dataclass
+class _Thread:
+    number: int
+    items: int = 0
+    writer: tuple | None = None
+    row: int | None = None
+    """The row of its writer, or None if that was refused."""
+    written: int = 0
+
+    def next_item(self, follows=False):
+        self.items += 1
+        return Item(self.number, self.items, follows)
+
+
+@functools.cache
+def _load(edits):
+    return source.load(edits, plain_steps=True)
+
+
+@plain
+def _write_items(address, data):
+    ctypes.memmove(address, data, len(data))
+
+
+@plain
+def _read_item(address, itemsize):
+    return int.from_bytes(ctypes.string_at(address, itemsize), "little")
 
 
 class RowWorld(World):
     STEP_LIMIT = 3000
 
-    def __init__(self, scenario, operations):
-        self.kept, self.dropped = [], 0
+    def __init__(self, scenario, faults=(), is_patient=False):
+        """With `is_patient`, threads wait for each other as long as in the shipped source."""
+        waits = () if is_patient else _IMPATIENT
+        operations = _load((*_SMALL, *waits, *scenario.constants, *faults))
+        watched = operations.strategy._replace(malloc=self._malloc, free=self._try_free)
+        self.kind = operations.module("_linked.kinds")._kind(watched, debug=False)
+        self.chunks, self.slabs = operations.module(CHUNKS), operations.module(SLABS)
+        self.first_thread, self.place, self.may_take_slabs = _Thread(1), None, True
+        self.kept, self.changing = {}, set()
+        """Each row's items, and the rows that one thread is in the middle of changing."""
+        self.owned = set()
+        """The live blocks that the Ragged has taken."""
+        self.refused = self.open_writers = self.failed_slabs = 0
         super().__init__(scenario, operations)
-        self.kept_at_start = self.kept
+        self.may_take_slabs = not self._is_reusing()
+        self.after_setup = self.first_thread, self.kept, self.owned, self.refused, self.open_writers
+        self.sound_states = set()
 
     def shared(self):
         return range(self.h.hints, layout.page_address(self.h, self.h.page_count))
 
     def begin(self):
-        self.kept, self.dropped = list(self.kept_at_start), 0
+        thread, kept, owned, self.refused, self.open_writers = self.after_setup
+        self.first_thread, self.changing, self.failed_slabs = copy.copy(thread), set(), 0
+        self.kept, self.owned = {row: list(items) for row, items in kept.items()}, set(owned)
         super().begin()
 
-    def _on_row(self, work, *arguments):
-        function = getattr(self.operations.rows, work)
-        return function(self.h, self.blocks[0], _ROWS, _ITEMSIZE, *arguments)
+    def perform(self, program):
+        if self.place is None:
+            self._make_table()
+        index = getattr(getcurrent(), "index", 0)
+        thread, held = self.first_thread if index == 0 else _Thread(index + 1), []
+        for name, argument in program:
+            getattr(self, name)(argument, held if hasattr(World, name) else thread)
 
-    def table(self, unused, held):
-        """Every scenario starts with this call."""
-        ctypes.memset(self.take(chunks.table_bytes(_ROWS), []), 0, chunks.table_bytes(_ROWS))
+    def step(self, lane, pick_company):
+        if lane.request[0] == ATOMIC and (address := lane.request[2]) >= self.h.origin:
+            for p, size in self.live.items():
+                if p <= address < p + size:
+                    break
+            else:
+                offset = address - self.h.origin
+                raise Violation(f"{lane.request[1]} at offset {offset}, outside every live block")
+        super().step(lane, pick_company)
 
-    def offer(self, item, held):
-        """`item` is (row, its thread, its number), and is stored as it is."""
-        address = self._on_row("append", item[0])
+    # The heap, as the Ragged sees it. Free memory is poisoned, so that nothing can rely on it.
+
+    def _on_heap(self, function, *arguments):
+        return (
+            function(*arguments) if self.scenario.heap_steps else in_one_step(function, *arguments)
+        )
+
+    def _malloc(self, h, nbytes, alignment):
+        is_slab = alignment == self.slabs.UNIT
+        if is_slab and not self.may_take_slabs:
+            raise Violation("a Ragged that is reusing asks for a slab")
+        p = self._on_heap(self.operations.strategy.malloc, h, nbytes, alignment)
+        if p:
+            self.adopt(p, -(-nbytes // 16) * 16)
+            self.owned.add(p)
+        self.failed_slabs += is_slab and not p
+        return p
+
+    def _try_free(self, h, p):
+        if p not in self.owned:
+            raise Violation(f"a free at offset {p - h.origin}, where the Ragged has no block")
+        self.owned.remove(p)
+        ctypes.memset(p, _POISON, self.live.pop(p))
+        return self._on_heap(self.operations.strategy.free, h, p)
+
+    def _make_table(self):
+        ctypes.memset(self.h.origin, _POISON, self.end_address - self.h.origin)
+        rows = self.scenario.rows
+        before, after = self.slabs.book_bytes(rows)
+        nbytes = before + self.chunks.table_bytes(rows) + after
+        block = self.take(max(nbytes, TABLE_SLOT), [])
+        self.live[block] = nbytes
+        ctypes.memset(block, 0, nbytes)
+        self.place = block + before, rows, self.scenario.itemsize
+
+    def _is_reusing(self):
+        return load(self.place[0] + self.chunks.REUSING) != 0
+
+    # What a thread can call, beside the methods of `World`.
+
+    def _call(self, function, *arguments):
+        return function(self.h, *self.place, *arguments)
+
+    def _refuse(self, count):
+        if self.scenario.refusal is None:
+            raise Violation("a call took nothing, though there was room and the row was free")
+        self.refused += count if self.scenario.refusal == DROPPED else 1
+
+    def _keep(self, row, address, items):
         if address:
-            store(address, item[1])
-            store(address + 8, item[2])
-            self.kept.append(item)
-        self.dropped += not address
-        return address
+            _write_items(address, b"".join(item.as_bytes(self.scenario.itemsize) for item in items))
+            self.kept[row] += items
+        else:
+            self._refuse(len(items))
 
-    def append(self, item, held):
-        """As `offer`, where there is room however the other calls fall."""
-        if not self.offer(item, held):
-            raise Violation("an item was dropped, though there was room")
+    def append(self, row, thread):
+        self.kept.setdefault(row, [])
+        self._keep(row, self._call(self.kind.rows.append, row), [thread.next_item()])
+
+    def extend(self, request, thread):
+        row, count = request
+        self.kept.setdefault(row, [])
+        items = [thread.next_item(follows=k > 0) for k in range(count)]
+        self._keep(row, self._call(self.kind.rows.extend, row, count), items)
+
+    def open(self, row, thread):
+        self.kept.setdefault(row, [])
+        thread.writer, thread.written = self._call(self.kind.writers.open, row), 0
+        thread.row = row if thread.writer.link & self.chunks.OPEN else None
+        if thread.row is None:
+            self._refuse(1)
+        else:
+            self.open_writers += 1
+
+    def put(self, unused, thread):
+        writers, itemsize = self.kind.writers, self.scenario.itemsize
+        item = thread.next_item(follows=thread.written > 0)
+        if self.operations.module(WRITERS).is_buffered(itemsize):
+            bits = int.from_bytes(item.as_bytes(itemsize), "little")
+            thread.writer, is_taken = self._call(writers.put, thread.writer, bits)
+        else:
+            thread.writer, is_taken = self._call(writers.place, thread.writer)
+            if is_taken:
+                _write_items(is_taken, item.as_bytes(itemsize))
+        if is_taken and thread.row is None:
+            raise Violation("a writer that was refused took an item")
+        if is_taken:
+            self.kept[thread.row].append(item)
+            thread.written += 1
+        elif thread.row is not None:
+            self._refuse(1)
+
+    def close(self, unused, thread):
+        thread.writer, was_open = self._call(self.kind.writers.close, thread.writer)
+        _, length = self._call(self.kind.writers.length, thread.writer)
+        if (was_open, length) != (thread.row is not None, thread.written):
+            raise Violation(f"a writer that took {thread.written} items closes with {length}")
+        self.open_writers -= was_open
+
+    def pop(self, row, thread):
+        if not self.kept.get(row):
+            return
+        self.changing.add(row)
+        itemsize, address = self.scenario.itemsize, self._call(self.kind.rows.pop, row)
+        found = _read_item(address, itemsize).to_bytes(itemsize, "little")
+        if found != self.kept[row].pop().as_bytes(itemsize):
+            raise Violation(f"pop returned another item than the last of row {row}")
+        self.changing.remove(row)
+
+    def clear(self, row, thread):
+        self.changing.add(row)
+        self._call(self.kind.rows.clear, row)
+        self.kept[row] = []
+        self.changing.remove(row)
+
+    def store(self, request, thread):
+        """Replace a row with a new array, if the heap has room for one."""
+        row, count = request
+        if block := self._malloc(self.h, count * self.scenario.itemsize, 16):
+            self.changing.add(row)
+            self.kept[row] = []
+            self._keep(row, block, [thread.next_item() for _ in range(count)])
+            if not self._call(self.kind.rows.store, row, False, block, count):
+                raise Violation("store refused a live block")
+            self.changing.remove(row)
+
+    def fill_heap(self, unused, thread):
+        """For a setup: take all that the heap has left."""
+        self._fill()
+
+    def owe(self, units, thread):
+        """For a setup: move the first shard's cursor as cuts of so many units that failed would."""
+        cursor = self.place[0] - self.slabs.home_of(self.place[1], 0)
+        store(cursor, load(cursor) + units * self.slabs._ONE_UNIT)
+
+    # The checks.
 
     def judge(self):
         self.machine.require_finished(self.machine.lanes)
-        found = []
-        for row in range(_ROWS):
-            places = [self._on_row("item", row, k) for k in range(self._on_row("length", row))]
-            found += [(row, load(place), load(place + 8)) for place in places]
-        if collections.Counter(found) != collections.Counter(self.kept):
-            raise Violation(f"the rows hold {sorted(found)}, not {sorted(self.kept)}")
-        if sorted(found, key=lambda item: item[:2]) != sorted(found):
-            raise Violation("a thread's items are out of order")
-        if (counted := load(self.blocks[0] + chunks.DROPPED)) != self.dropped:
-            raise Violation(f"{counted} items are counted as dropped, not {self.dropped}")
-        for row in range(_ROWS):
-            self.operations.rows.clear_each(row, self.h, self.blocks[0], _ROWS)
-        super().judge()  # which finds any chunk that was lost
+        kept = frozenset((row, *sorted(items)) for row, items in self.kept.items())
+        state = hash((self.bookkeeping.raw, kept, self.refused, self.failed_slabs))
+        if state in self.sound_states:
+            return
+        pieces, found = self._read_rows()
+        if (open_rows := len(self.kept) - len(found)) != self.open_writers:
+            raise Violation(f"{open_rows} rows are open, but {self.open_writers} writers")
+        for row, items in found.items():
+            self._require_items(row, items)
+        pieces.require_no_claims()
+        if not open_rows:  # only its writer knows all of an open row's chunks
+            sets_cursors_back = any(name == "_MOST_OWED" for _, name, _ in self.scenario.constants)
+            pieces.require_none_lost(may_waste=sets_cursors_back)
+        if self.failed_slabs and not self._is_reusing():
+            raise Violation("the heap had no room for a slab, but the Ragged is not reusing")
+        self._require_counts()
+        self._free_ragged()
+        super().judge()
+        self.sound_states.add(state)
 
+    def _read_rows(self):
+        """The pieces, and the items of each row that no thread has to itself."""
+        pieces, table = Pieces(self), self.place[0]
+        found = {
+            row: pieces.read_row(row)
+            for row in self.kept.keys() - self.changing
+            if not load(self.chunks.tip_address(table, row)) & self.chunks.OPEN
+        }
+        pieces.enter_spare_chunks(self.kept)
+        return pieces, found
 
-_threads = itertools.count(1)
+    def _require_items(self, row, found):
+        itemsize = self.scenario.itemsize
+        kept = {item.as_bytes(itemsize): item for item in self.kept[row]}
+        if sorted(found) != sorted(kept):
+            holds, took = ([tuple(data[:2]) for data in each] for each in (found, kept))
+            raise Violation(f"row {row} holds the items {holds}, but took {took}")
+        items = [kept[data] for data in found]
+        if sorted(items, key=lambda item: item.thread) != sorted(items):
+            raise Violation(f"a thread's items are out of order in row {row}")
+        if any(b.follows and a.thread != b.thread for a, b in itertools.pairwise(items)):
+            raise Violation(f"the items of one extend or one writer are apart in row {row}")
+        if (length := self._call(self.kind.rows.length, row)) != len(found):
+            raise Violation(f"row {row} has {len(found)} items, but the length {length}")
+        for k, data in enumerate(found):
+            if ctypes.string_at(self._call(self.kind.rows.item, row, k), itemsize) != data:
+                raise Violation(f"the search for item {k} of row {row} finds another")
 
+    def _require_counts(self):
+        record = self.memory.read(self.h.origin - report.BYTES, report.BYTES)
+        misuse = report.parse(record, report.MISUSE)
+        counts = {DROPPED: load(self.place[0] + self.chunks.DROPPED), BUSY: misuse.total}
+        for reason, count in counts.items():
+            if count != (expected := self.refused if reason == self.scenario.refusal else 0):
+                raise Violation(f"{count} are counted as {reason}, not {expected}")
+        if misuse.total and misuse.kind != report.BUSY_ROW:
+            raise Violation(f"misuse of the kind {misuse.kind} is recorded")
 
-def _items(call, *rows):
-    thread = next(_threads)
-    return tuple((call, (row, thread, k)) for k, row in enumerate(rows))
+    def _free_ragged(self):
+        table, rows, _ = self.place
+        for of_slabs, count in enumerate((rows, self.slabs.most_slabs(rows))):
+            for index in range(count):
+                self.kind.rows.free_each(index, self.h, table, rows, of_slabs)
+        if self.owned:
+            raise Violation(f"the block at offset {min(self.owned) - self.h.origin} is never freed")
+        ctypes.memset(self.blocks[0], _POISON, self.live[self.blocks[0]])
 
-
-def _appends(*rows):
-    return _items("append", *rows)
-
-
-def _offers(*rows):
-    return _items("offer", *rows)
-
-
-_TABLE = (("table", 0),)
-_FULL = _TABLE + _appends(0, 0, 0)
-_NO_ROOM = _TABLE + take(PAGE) + take(80, 50)
-"""Nothing is free in a heap of two pages. Block 1 is a page, and the later ones hold a chunk."""
-
-_SCENARIOS = [
-    Scenario("row-last-place", 3, _TABLE + _appends(0, 0), apart(_appends(0), _appends(0))),
-    Scenario("row-first-chunk", 2, _TABLE, apart(_appends(0), _appends(0)), preemptions=3),
-    Scenario("row-next-chunk", 3, _FULL, apart(_appends(0, 0), _appends(0))),
-    Scenario("row-three-threads", 3, _FULL, apart(*(_appends(0) for _ in "abc")), preemptions=2),
-    Scenario(
-        "row-party-spans-chunks",
-        3,
-        _TABLE + _appends(0, 0),
-        together(_appends(0), _appends(0)) + apart(_appends(0)),
-        preemptions=2,
-    ),
-    Scenario(
-        "row-for-each-lane",
-        2,
-        _TABLE,
-        together(_appends(0), _appends(1)) + apart(_appends(1)),
-        preemptions=1,
-    ),
-    Scenario(
-        "row-starves",
-        2,
-        _NO_ROOM + give(2) + _appends(0, 0, 0),
-        apart(_offers(0, 0), _offers(0)),
-        preemptions=2,
-    ),
-    Scenario("row-one-chunk-left", 2, _NO_ROOM + give(2), apart(_offers(0), _offers(0)), 3),
-    Scenario("row-memory-returns", 2, _NO_ROOM, apart(_offers(0, 0), give(2) + _offers(0)), 2),
-]
-ROW_SCENARIOS = {scenario.name: scenario for scenario in _SCENARIOS}
-
-
-def random_row_scenario(seed):
-    """Warps of up to 32 lanes, on a heap with room or on one that runs out."""
-    rng = random.Random(seed)
-    is_tight, rows = seed % 3 == 0, range(rng.randint(1, _ROWS))
-
-    def program():
-        return (_offers if is_tight else _appends)(*rng.choices(rows, k=rng.randint(1, 3)))
-
-    warps = tuple(
-        {lane: program() for lane in sorted(rng.sample(range(32), rng.choice([1, 2, 5, 12, 32])))}
-        for _ in range(rng.randint(2, 3))
-    )
-    return Scenario(f"row-random-{seed}", rng.randint(1, 3) if is_tight else 40, _TABLE, warps)
-
-
-def named(name):
-    return ROW_SCENARIOS.get(name) or random_row_scenario(int(name.removeprefix("row-random-")))
-
-
-ROW_FAULTS = {
-    "a plain store makes a chunk the tip": [
-        "row-next-chunk",
-        (APPENDING, "    load_acquire,\n", "    load_acquire,\n    store_release,\n"),
-        (APPENDING, "cas_acq_rel(address, full, fresh)", "full; store_release(address, fresh)"),
-    ],
-    "the loser keeps its chunk": ["row-first-chunk", (APPENDING, "try_free(h, chunk)", "pass")],
-    "a chunk is pushed over a rival's": [
-        "row-first-chunk",
-        (APPENDING, " & (link_in(seen) == link_in(full)):", ":"),
-    ],
-    "a chunk's start counts those who wait": [
-        "row-next-chunk",
-        (
-            "_containers.chunks",
-            "min(tip & COUNT_MASK, capacity(",
-            "max(tip & COUNT_MASK, capacity(",
-        ),
-    ],
-    "a count is set back to zero": [
-        "row-starves",
-        (APPENDING, " | capacity(code_in(tip), itemsize)", ""),
-    ],
-}
-NOBODY_HELPS = APPENDING, "polls - (polls > 0)", "polls"
+    def require_reachable(self, stranded):
+        """With a warp stopped: a newcomer can append, and no item or piece has been harmed."""
+        _, found = self._read_rows()
+        program = [("append", row) for row in (*found, self.scenario.rows - 1) for _ in range(3)]
+        self.machine.add_warp({0: lambda: self.perform(program)}, entropy=len(self.warps))
+        newcomer = self.machine.lanes[-1]
+        while newcomer.request:
+            self.machine.step(newcomer, None)
+            if newcomer.steps > self.STEP_LIMIT * len(program):
+                raise Violation("a newcomer has not finished its appends")
+        for row, items in self._read_rows()[1].items():
+            if any(item.as_bytes(self.scenario.itemsize) not in items for item in self.kept[row]):
+                raise Violation(f"row {row} has lost an item")
+        if self.scenario.heap_steps:
+            super().require_reachable(stranded)

@@ -75,15 +75,6 @@ def plain(function):
     return access
 
 
-def in_one_step(function, h, *arguments):
-    """Run a call on the heap `h` with nothing in between its own atomics, as a warp of one lane."""
-    lane = getcurrent()
-    if not isinstance(lane, Lane):
-        return function(h, *arguments)
-    lane.wait((ATOMIC, function.__name__, h.origin - 8))
-    return lane.observe(greenlet(function).switch(h, *arguments))
-
-
 def load_four(address):
     load = atomic("load32_relaxed")
     return tuple(load(address + 4 * k) for k in range(4))

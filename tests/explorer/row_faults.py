@@ -58,6 +58,17 @@ _APPENDS = {
         "row-starves",
         (APPENDING, " | capacity(code_in(tip), itemsize)", ""),
     ],
+    "a chunk is pushed before its header is written": [
+        "row-pusher-is-overtaken",
+        (APPENDING, "if size > chunks.FIRST_SIZE:", "if False:"),
+        (
+            APPENDING,
+            "fresh + wanted, count):\n            return fresh\n        slabs",
+            "fresh + wanted, count):\n"
+            "            chains.write_header(h.origin, fresh, previous, start)\n"
+            "            return fresh\n        slabs",
+        ),
+    ],
     "a push does not set HAS_BLOCKS": [
         "row-chunks-outgrow-slabs",
         (APPENDING, "if is_block(fresh):", "if False:"),

@@ -74,7 +74,8 @@ _IN_THE_HEAP = {"rows": NO_SLABS, "heap_steps": True}
 _FULL = append(0, 0)
 _APPENDS = [
     race("last-place", append(0), apart(append(0), append(0)), **_IN_THE_HEAP),
-    race("first-chunk", (), apart(append(0), append(0)), 2, **_IN_THE_HEAP),
+    race("first-chunk", (), apart(append(0), append(0)), 1, **_IN_THE_HEAP),
+    race("first-block", (), apart(append(0), append(0)), rows=NO_SLABS),
     race("next-chunk", _FULL, apart(append(0, 0), append(0)), 2, **_IN_THE_HEAP),
     race("three-threads", _FULL, apart(*[append(0)] * 3), 1, **_IN_THE_HEAP),
     race(
@@ -109,7 +110,7 @@ _SLABS = [
     race("three-cuts", _FULL, apart(append(0), append(1), append(2)), 1),
     race("last-unit", cut(7), apart(append(0), append(1))),
     race("cut-passes-the-end", _FULL + cut(4), apart(append(0), append(1)), 2),
-    race("first-slab", (), apart(append(0), append(1)), 3),
+    race("first-slab", (), apart(append(0), append(1)), 2),
     race("first-slab-from-the-heap", (), apart(append(0), append(1)), 1, heap_steps=True),
     race("three-seek", cut(8), apart(append(0), append(1), append(2)), 1),
     race("lanes-seek", (), together(append(0), append(1)) + apart(append(2)), 1),
@@ -159,6 +160,7 @@ _GIVING_UP = [
     race(
         "blocks-change-rows", append(0, 0, 0, 1, 1), apart(clear(0), append(1, 2)), 2, rows=NO_SLABS
     ),
+    race("pop-into-a-long-extend", extend(0, 8) + append(0), apart(pop(0, 0), extend(1, 1))),
     race("append-after-store", store(0, 3) + pop(0), apart(append(0), append(0)), 2),
     race("append-after-pop", extend(0, 8) + append(0) + pop(0, 0), apart(append(0), append(0)), 2),
     tight(
@@ -173,7 +175,7 @@ _WARP_OF_TWO = (
 )
 _WRITERS = [
     race("two-writers", cut(1), apart(write(0, 3), write(1, 3)), 2),
-    race("two-buffered-writers", (), apart(write(0, 5), write(1, 6)), 2, itemsize=8),
+    race("two-buffered-writers", (), apart(write(0, 5), write(1, 6)), 1, itemsize=8),
     race("writer-against-append", cut(7), apart(write(0, 1), append(1))),
     race(
         "writers-resume", write(0, 3) + append(1) * 8, apart(write(0, 6), write(1, 1)), itemsize=4
@@ -206,7 +208,7 @@ _WRITERS = [
         refusal=BUSY,
     ),
     tight("writers-starve", full_heap(1), apart(write(0, 5), write(1, 1)), 1, pages=1, itemsize=8),
-    tight("writer-gets-memory", full_heap(), apart(write(0, 3), give(1)), 2, pages=1),
+    tight("writer-gets-memory", full_heap(), apart(write(0, 3), give(1)), 1, pages=1),
     race(
         "warp-cuts-first-chunks",
         cut(1),
@@ -243,6 +245,7 @@ _EXTENDS = [
     race("extend-against-append", append(0), apart(extend(0, 2), append(0, 0))),
     race("long-extend-against-append", _FULL, apart(extend(0, 8), append(0, 0)), 2),
     race("extend-after-store", store(0, 2), apart(extend(0, 8) + extend(0, 1), append(0)), 2),
+    race("jumps-merge", extend(0, 8) * 3, apart(extend(0, 8), append(0)), 2),
     race("party-extends", append(0), together(extend(0, 2), extend(0, 3)) + apart(append(0)), 1),
     race("extend-in-the-heap", append(0), apart(extend(0, 2), extend(0, 2)), 2, **_IN_THE_HEAP),
     tight("extends-starve", full_heap(1), apart(extend(0, 3), extend(0, 3), append(0)), 1, pages=1),

@@ -7,14 +7,14 @@ import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from greenlet import getcurrent
+from greenlet import getcurrent, greenlet
 
 from gpualloc._core import report
 from gpualloc._primitives.words import load, store
 from gpualloc._scatter import layout
 
 from . import source
-from .machine import ATOMIC, Violation, in_one_step, plain
+from .machine import ATOMIC, Violation, plain
 from .row_pieces import Pieces
 from .world import Scenario, World
 
@@ -107,11 +107,13 @@ class RowWorld(World):
         watched = operations.strategy._replace(malloc=self._malloc, free=self._try_free)
         self.kind = operations.module("_linked.kinds")._kind(watched, debug=False)
         self.chunks, self.slabs = operations.module(CHUNKS), operations.module(SLABS)
+        self.is_buffered = operations.module(WRITERS).is_buffered(scenario.itemsize)
         self.first_thread, self.place, self.may_take_slabs = _Thread(1), None, True
         self.kept, self.changing = {}, set()
         """Each row's items, and the rows that one thread is in the middle of changing."""
         self.owned = set()
         """The live blocks that the Ragged has taken."""
+        self.heap_calls = {}
         self.refused = self.open_writers = self.failed_slabs = 0
         super().__init__(scenario, operations)
         self.may_take_slabs = not self._is_reusing()
@@ -147,10 +149,20 @@ class RowWorld(World):
 
     # The heap, as the Ragged sees it. Free memory is poisoned, so that nothing can rely on it.
 
-    def _on_heap(self, function, *arguments):
-        return (
-            function(*arguments) if self.scenario.heap_steps else in_one_step(function, *arguments)
-        )
+    def _on_heap(self, function, h, *arguments):
+        if self.scenario.heap_steps:
+            return function(h, *arguments)
+        return plain(self._malloc_or_free)(h.hints, function, arguments)
+
+    def _malloc_or_free(self, address, function, arguments):
+        """Run it alone. Runs repeat each other's calls, so each call's effect is remembered."""
+        books = (ctypes.c_char * (self.h.origin - address)).from_address(address)
+        call = function, arguments, books.raw
+        if call not in self.heap_calls:
+            result = greenlet(function).switch(self.h, *arguments)  # no lane, so it never stops
+            self.heap_calls[call] = result, books.raw
+        result, books.raw = self.heap_calls[call]
+        return result
 
     def _malloc(self, h, nbytes, alignment):
         is_slab = alignment == self.slabs.UNIT
@@ -222,7 +234,7 @@ class RowWorld(World):
     def put(self, unused, thread):
         writers, itemsize = self.kind.writers, self.scenario.itemsize
         item = thread.next_item(follows=thread.written > 0)
-        if self.operations.module(WRITERS).is_buffered(itemsize):
+        if self.is_buffered:
             bits = int.from_bytes(item.as_bytes(itemsize), "little")
             thread.writer, is_taken = self._call(writers.put, thread.writer, bits)
         else:
@@ -353,8 +365,9 @@ class RowWorld(World):
 
     def require_reachable(self, stranded):
         """With a warp stopped: a newcomer can append, and no item or piece has been harmed."""
-        _, found = self._read_rows()
-        program = [("append", row) for row in (*found, self.scenario.rows - 1) for _ in range(3)]
+        raced = {given[0] if isinstance(given, tuple) else given for _, given in self._calls()}
+        rows = *sorted(raced & self._read_rows()[1].keys()), self.scenario.rows - 1
+        program = [("append", row) for row in rows for _ in range(3)]
         self.machine.add_warp({0: lambda: self.perform(program)}, entropy=len(self.warps))
         newcomer = self.machine.lanes[-1]
         while newcomer.request:
@@ -364,5 +377,7 @@ class RowWorld(World):
         for row, items in self._read_rows()[1].items():
             if any(item.as_bytes(self.scenario.itemsize) not in items for item in self.kept[row]):
                 raise Violation(f"row {row} has lost an item")
-        if self.scenario.heap_steps:
+        heap = ctypes.string_at(self.h.hints, self.h.origin - self.h.hints), frozenset(stranded)
+        if self.scenario.heap_steps and heap not in self.sound_states:
             super().require_reachable(stranded)
+            self.sound_states.add(heap)

@@ -21,7 +21,7 @@ def test_no_schedule_loses_an_item_or_shares_a_chunk(name, long, record_property
 
 
 def test_no_random_schedule_loses_an_item_or_shares_a_chunk(long, record_property):
-    seeds = range(1500 if long else 60)
+    seeds = range(1500 if long else 100)
     for seed in seeds:
         schedules.RandomRun(RowWorld(random_row_scenario(seed)), seed).to_the_end()
     record_property("Ragged schedules, random", len(seeds))

@@ -88,8 +88,7 @@ FAULTS = {
         "page-becomes-a-run",
         (
             RUNS,
-            "add_relaxed(state_address(h, page), "
-            "-first_state if page == first else -_TAIL_STATE)",
+            "add_relaxed(state_address(h, page), -first_state if page == first else -_TAIL_STATE)",
             "store_release(state_address(h, page), 0)",
         ),
     ],

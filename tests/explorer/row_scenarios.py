@@ -161,6 +161,12 @@ _GIVING_UP = [
         "blocks-change-rows", append(0, 0, 0, 1, 1), apart(clear(0), append(1, 2)), 2, rows=NO_SLABS
     ),
     race("pop-into-a-long-extend", extend(0, 8) + append(0), apart(pop(0, 0), extend(1, 1))),
+    race(
+        "pop-unlinks-an-empty-chunk",
+        append(0, 0, 0, 1, 1) + pop(0) + extend(0, 8) + pop(0) * 7,
+        apart(pop(0, 0), append(1)),
+        2,
+    ),
     race("append-after-store", store(0, 3) + pop(0), apart(append(0), append(0)), 2),
     race("append-after-pop", extend(0, 8) + append(0) + pop(0, 0), apart(append(0), append(0)), 2),
     tight(

@@ -60,6 +60,21 @@ def atomic(name):
     return access
 
 
+def plain(function):
+    """Make a step of an ordinary access, whose first argument is its address."""
+
+    def access(address, *values):
+        lane = getcurrent()
+        if not isinstance(lane, Lane):
+            return function(address, *values)
+        if address not in lane.machine.memory:
+            raise Violation(f"{function.__name__} at {address:#x}: outside the heap")
+        lane.wait((ATOMIC, function.__name__, address))
+        return lane.observe(function(address, *values) or 0)
+
+    return access
+
+
 def load_four(address):
     load = atomic("load32_relaxed")
     return tuple(load(address + 4 * k) for k in range(4))

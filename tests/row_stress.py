@@ -90,12 +90,12 @@ def _work(i, r, lengths, groups, counters, stream, seed, may_remove):
         now, lost, is_wrong = _change_own_row(r, row, length, random, may_remove)
         taken, dropped, wrong = taken + max(now - length, 0), dropped + lost, wrong | is_wrong
         length = now
-        if mix(random) % 16 == 0:
+        if mix(int(random)) % 16 == 0:
             shared = np.int64(mix(seed + (i >> 5 if step % 2 else i))) % SHARED_ROWS
             count = 1 + random % LONGEST_GROUP if random >> 20 & 7 == 0 else 1
             group = groups[shared, LONGEST_GROUP - count :]
             if r.append(shared, group[0]) if count == 1 else r.extend(shared, group):
-                fetch_add_relaxed(counters + 8 * (len(COUNTERS) + shared), count)
+                fetch_add_relaxed(counters + 8 * (len(COUNTERS) + int(shared)), count)
                 taken += count
             else:
                 dropped += count

@@ -90,7 +90,7 @@ def test_the_first_program_runs(backend):
 
 def test_the_reference_shows_the_first_programs_kernel():
     kernel = re.search(
-        r"@cuda\.jit.*?heap_free\(h, p\)", (ROOT / "docs/reference.md").read_text(), re.S
+        r"@cuda\.jit\n.*?heap_free\(h, p\)", (ROOT / "docs/reference.md").read_text(), re.S
     )
     assert kernel[0] in (ROOT / "kernels/sum_squares.py").read_text()
 

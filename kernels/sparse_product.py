@@ -49,16 +49,22 @@ def accumulate(table, row, b_offsets, b):
     return count
 
 
+@register_jitable
+def compact(table, result):
+    k = 0
+    for entry in table:
+        if entry.column != UNUSED:
+            result[k].column, result[k].value, k = entry.column, entry.value, k + 1
+
+
 def multiply_row(i, h, product, a_offsets, a, b_offsets, b):
     row = a[a_offsets[i] : a_offsets[i + 1]]
     table = heap_empty(h, table_size(row, b_offsets), ENTRY)
     if len(table) > 0:  # an array is empty when memory has run out
-        accumulate(table, row, b_offsets, b)
-        result = product.writer(i)
-        for entry in table:
-            if entry.column != UNUSED:
-                result.append(entry)
-        result.close()
+        result = heap_empty(h, accumulate(table, row, b_offsets, b), ENTRY)
+        if len(result) > 0:
+            compact(table, result)
+        product.store(i, result)
         heap_free(h, table)
 
 

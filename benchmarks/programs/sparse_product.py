@@ -3,25 +3,16 @@
 import functools
 
 import numpy as np
-from numba.extending import register_jitable
 
 from gpualloc import heap_view
 from gpualloc._compiler.launch import to_host
 from kernels import sparse_product
-from kernels.sparse_product import ENTRY, UNUSED, accumulate, table_size
+from kernels.sparse_product import ENTRY, accumulate, compact, table_size
 
 from ..row_programs import TWO_PASSES
 from .memory import Memory, row_digest
 
 _ROWS, _ENTRY_BYTES = 1 << 19, ENTRY.itemsize
-
-
-@register_jitable
-def compact(table, result):
-    k = 0
-    for entry in table:
-        if entry.column != UNUSED:
-            result[k].column, result[k].value, k = entry.column, entry.value, k + 1
 
 
 def _size_tables(i, sizes, offsets, a):

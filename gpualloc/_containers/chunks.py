@@ -26,7 +26,7 @@ from .._compiler.registry import device
 from .._core import report
 from .._core.handle import GRANULE
 from .._primitives.instruction import I32
-from .._primitives.integers import divide, highest_bit, narrow, shift_left
+from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right
 from .._primitives.words import load
 
 CODE_SHIFT, PLACE_SHIFT = 22, 27
@@ -42,6 +42,8 @@ MAX_ITEMSIZE = 1 << 15
 FIRST_SIZE, _FIRST_BYTES = 1, 32
 """The smallest chunk has no header, so only a row's first piece can be one."""
 LARGEST_SLAB_SIZE = 6
+_SMALL_SIZES = 0x7654_3321
+"""A table with a digit for each doubling of 100 + a row's bytes, from 64: its next chunk's size."""
 EXACT_HEADER_BYTES = 32
 
 DROPPED, REUSING, SPARSE, TIPS = 0, 8, 16, 32
@@ -149,11 +151,16 @@ def size_to_hold(nbytes: I32, previous: int) -> I32:
 
 
 @device
-def small_size_after(is_first: bool, nbytes: I32, itemsize: int) -> I32:
-    """As `size_after`, for a row of less than 8 KiB on a heap that has room."""
-    if is_first:
+def small_size_after(nbytes: I32, itemsize: int) -> I32:
+    """As `size_after`, on a heap that has room, for a row of up to 15 KiB whose last chunk is full.
+
+    With no bytes, it is the size of a row's first chunk.
+    """
+    size = narrow(shift_right(_SMALL_SIZES, 4 * highest_bit(nbytes + 100) - 24) & SIZE_MASK)
+    if itemsize <= 8:
+        return size
+    if nbytes == 0:
         return size_to_hold(itemsize, 0)
-    size = narrow(2 + (nbytes >= 160) + (nbytes >= 768) + (nbytes >= 2048) + (nbytes >= 4096))
     return max(size, size_to_hold(4 * itemsize if itemsize <= 1024 else itemsize, 1))
 
 
@@ -164,13 +171,16 @@ def size_after(previous: int, length: int, itemsize: int) -> I32:
     Small rows trade the room that is left empty against the headers. Long ones grow by an eighth
     to a quarter. A size passes the last by one at most, since that may be all the heap has left.
     """
+    if previous == 0:
+        return size_to_hold(itemsize, 0)
     nbytes, last = narrow(min(length * itemsize, 1 << 23)), code_in(previous) & SIZE_MASK
-    size = small_size_after(previous == 0, nbytes, itemsize)
-    if nbytes >= 8192:
+    if nbytes < 8192:
+        size = min(small_size_after(nbytes, itemsize), LARGEST_SLAB_SIZE)
+    else:
         size = min(_size_of(highest_bit(nbytes) - 2), largest_size(itemsize))
     if last != 0:
         size = min(size, narrow(last + 1))
-    return max(size, small_size_after(previous == 0, 0, itemsize))
+    return max(size, small_size_after(_FIRST_BYTES, itemsize))
 
 
 @device

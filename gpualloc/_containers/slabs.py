@@ -101,16 +101,22 @@ def _link(word: int, size: I32) -> int:
 
 
 @device
-def cut(cursor: int, size: I32) -> int:
-    """The link to a new chunk, or 0."""
+def try_cut(cursor: int, size: I32) -> tuple[bool, int]:
+    """Whether there was room, and if so the link to a new chunk."""
     units = shift_left(1, size - 1)
     word = fetch_add_consume(cursor, wide_product(units, _ONE_UNIT))
     if _units_left(word) >= units:
-        return _link(word, size)
+        return True, _link(word, size)
     if _units_left(word) <= -_MOST_OWED:
         # Set it back to -1 before it wraps. At worst that wastes a slab that has just come.
         fetch_or_relaxed(cursor, _LOW_MASK)
-    return 0
+    return False, 0
+
+
+@device
+def cut(cursor: int, size: I32) -> int:
+    """The link to a new chunk, or 0."""
+    return try_cut(cursor, size)[1]
 
 
 @device

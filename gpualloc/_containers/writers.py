@@ -15,7 +15,7 @@ from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
 from .._primitives.atomics import fetch_or_relaxed, load_cached, store_relaxed, store_release
 from .._primitives.instruction import I32
-from .._primitives.integers import count_bits, narrow, shift_in, wide_product
+from .._primitives.integers import count_bits, narrow, shift_in, shift_left, wide_product
 from .._primitives.lanes import active_lanes, ballot, fence_acq_rel, lanes_below, sync_lanes
 from .._primitives.words import load, store, store_pair
 from . import chains, chunks, slabs
@@ -46,20 +46,37 @@ class State(NamedTuple):
     """The row's length once that piece is full, with the base's HAS_BLOCKS."""
     first: int
     """The row's length when the writer was opened."""
-    cursor: int
-    """The next item's address."""
+    limit: int
+    """The address at which that piece's room ends. For buffered items it is a granule's edge."""
     low: int
     high: int
-    """The buffer: the 16 bytes before the cursor, of which those in its granule are not stored."""
+    """The buffer: the last 16 bytes, of which those in a part-filled granule are not stored."""
     left: I32
     """The items that the piece still has room for."""
     home: I32
-    """The shard to cut chunks from, as `Supply.home` gives it."""
+    """The shard to cut chunks from, as `Supply.home` gives it, or 0 if `find_chunk` must choose."""
+
+
+@device
+def _cursor(limit: int, left: I32, itemsize: int) -> int:
+    """The next item's address."""
+    return limit - left * itemsize
+
+
+@device
+def _unstored(left: I32, itemsize: int) -> I32:
+    """The bytes that are only in the buffer."""
+    return (-left & GRANULE // itemsize - 1) * itemsize
 
 
 @device
 def is_buffered(itemsize: int) -> bool:
     return (itemsize <= 8) & (itemsize & itemsize - 1 == 0)
+
+
+@device
+def _is_long(end: int, itemsize: int) -> bool:
+    return (end & LENGTH_MASK) * itemsize >= LONGEST_SLAB_ROW
 
 
 @device
@@ -79,9 +96,11 @@ def _resume(
         if cursor & 7:
             low, high = shift_in(low, high, load(cursor & -8), cursor & 7)
     first = (base & LENGTH_MASK) + count
-    return State(
-        row, link_in(tip) | OPEN, base + room, first, cursor, low, high, narrow(room - count), home
-    )
+    left = narrow(room - count)
+    if (room == 0) | _is_long(base + room, itemsize):  # `small_size_after` does not apply
+        home = narrow(0)
+    limit = cursor + left * itemsize
+    return State(row, link_in(tip) | OPEN, base + room, first, limit, low, high, left, home)
 
 
 @device
@@ -144,8 +163,8 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
         link = _first_chunks(table, rows, row, (tip == 0) & (home != 0) & (itemsize <= slabs.UNIT))
         if tip == 0:
             room = chunks.slab_capacity(FIRST_SIZE, itemsize) if link != 0 else narrow(0)
-            end, cursor = wide_product(room, 1), chunks.address_in(h.origin, link)
-            return State(row, link | OPEN, end, 0, cursor, 0, 0, room, home)
+            end, limit = wide_product(room, 1), chunks.address_in(h.origin, link) + room * itemsize
+            return State(row, link | OPEN, end, 0, limit, 0, 0, room, home)
         if tip & OPEN == 0:
             return _resume(h.origin, table, rows, itemsize, row, tip, home)
         return State(_REFUSED, 0, 0, 0, 0, 0, 0, narrow(0), narrow(0))
@@ -171,52 +190,54 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
     large(find_chunk, max_copies=0)
 
     @operation
-    def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> State:
-        link, end = 0, w.end
-        size = chunks.small_size_after(w.link == OPEN, narrow(end) * itemsize, itemsize)
-        if (w.home != 0) & (end < LONGEST_SLAB_ROW // itemsize) & (size <= LARGEST_SLAB_SIZE):
-            link = slabs.cut(table - w.home, size)
-        # A header of one word shares its granule with the first items, and is stored with them.
-        if link != 0:
-            room, cursor = chunks.slab_capacity(size, itemsize), chunks.address_in(h.origin, link)
-            if size > FIRST_SIZE:
-                if not is_buffered(itemsize):
-                    store(cursor, chains.first_word(link_in(w.link), end))
-                cursor += 8
-        else:
-            link = find_chunk(h, table, rows, itemsize, w.row, w.link, end)
-            if link == 0:
-                return State(w.row, w.link, end, w.first, 0, 0, 0, narrow(0), w.home)
-            room, cursor = capacity(code_in(link), itemsize), chains.first_item(h.origin, link)
-            end |= HAS_BLOCKS if is_block(link) else 0
-        header = chains.first_word(link_in(w.link), end)
-        return State(w.row, link | OPEN, end + room, w.first, cursor, 0, header, room, w.home)
+    def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> tuple[State, bool]:
+        """A header of one word shares its granule with the first items, and is stored with them."""
+        header = chains.first_word(link_in(w.link), w.end)
+        size = chunks.small_size_after(narrow(w.end) * itemsize, itemsize)
+        if (w.home != 0) & (size <= LARGEST_SLAB_SIZE):
+            is_cut, link = slabs.try_cut(table - w.home, size)
+            if is_cut:
+                room = chunks.slab_capacity(size, itemsize)
+                if is_buffered(itemsize):  # the same as below, with less work
+                    nbytes = wide_product(shift_left(1, size - 1), slabs.UNIT)
+                    limit = chunks.address_in(h.origin, link) + nbytes
+                else:
+                    limit = chains.first_item(h.origin, link) + room * itemsize
+                    chains.write_header(h.origin, link, link_in(w.link), w.end)
+                end = w.end + wide_product(room, 1)
+                return State(w.row, link | OPEN, end, w.first, limit, 0, header, room, w.home), True
+        link = find_chunk(h, table, rows, itemsize, w.row, w.link, w.end)
+        if link == 0:
+            return State(w.row, w.link, w.end, w.first, 0, 0, 0, narrow(0), narrow(0)), False
+        room, end = capacity(code_in(link), itemsize), w.end
+        end |= HAS_BLOCKS if is_block(link) else 0
+        home = narrow(0) if _is_long(end + room, itemsize) else home_of(h, table, rows, w.row)
+        limit = chains.first_item(h.origin, link) + room * itemsize
+        return State(w.row, link | OPEN, end + room, w.first, limit, 0, header, room, home), True
 
     @operation
     def writer_place(
         h: Handle, table: int, rows: int, itemsize: int, w: State
     ) -> tuple[State, int]:
         if w.left == 0:
-            w = next_chunk(h, table, rows, itemsize, w)
-            if w.left == 0:
+            w, has_room = next_chunk(h, table, rows, itemsize, w)
+            if not has_room:
                 return w, 0
-        cursor, left = w.cursor + itemsize, narrow(w.left - 1)
-        return State(w.row, w.link, w.end, w.first, cursor, 0, 0, left, w.home), w.cursor
+        after = State(w.row, w.link, w.end, w.first, w.limit, 0, 0, narrow(w.left - 1), w.home)
+        return after, _cursor(w.limit, w.left, itemsize)
 
     @operation
     def writer_put(
         h: Handle, table: int, rows: int, itemsize: int, w: State, bits: int
     ) -> tuple[State, bool]:
         if w.left == 0:
-            w = next_chunk(h, table, rows, itemsize, w)
-            if w.left == 0:
+            w, has_room = next_chunk(h, table, rows, itemsize, w)
+            if not has_room:
                 return w, False
-        cursor, (low, high) = w.cursor + itemsize, shift_in(w.low, w.high, bits, itemsize)
-        if cursor & GRANULE - 1 == 0:
-            store_pair(cursor - GRANULE, low, high)
-        return State(
-            w.row, w.link, w.end, w.first, cursor, low, high, narrow(w.left - 1), w.home
-        ), True
+        left, (low, high) = narrow(w.left - 1), shift_in(w.low, w.high, bits, itemsize)
+        if left & GRANULE // itemsize - 1 == 0:  # the granule is full
+            store_pair(_cursor(w.limit, left, itemsize) - GRANULE, low, high)
+        return State(w.row, w.link, w.end, w.first, w.limit, low, high, left, w.home), True
 
     @operation
     def writer_close(
@@ -226,13 +247,13 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
         if count_bits(ballot(active_lanes(), is_unused)) > _MOST_EMPTY_LANES and is_unused:
             store_relaxed(table + chunks.SPARSE, 1)
         if w.link & OPEN:
-            low, high, unstored = w.low, w.high, narrow(w.cursor & GRANULE - 1)
+            low, high, unstored = w.low, w.high, _unstored(w.left, itemsize)
             if is_buffered(itemsize) & (unstored != 0):
                 if unstored <= 8:
                     low, high = high, 0
                 if unstored != 8:
                     low, high = shift_in(low, high, 0, -unstored & 7)
-                store_pair(w.cursor - unstored, low, high)
+                store_pair(_cursor(w.limit, w.left, itemsize) - unstored, low, high)
             room = capacity(code_in(w.link), itemsize)
             store(chunks.base_address(table, rows, w.row), w.end - room)
             store_release(chunks.tip_address(table, w.row), link_in(w.link) | room - w.left)

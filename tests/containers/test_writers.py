@@ -16,10 +16,12 @@ ITEMS = {
     "8 B": np.int64,
     "16 B": np.complex128,
     "record of 3 B": np.dtype([("colour", np.uint8, 3)], align=True),
+    "record of 7 B": np.dtype([("name", np.uint8, 7)], align=True),
     "record of 8 B": np.dtype([("a", np.int16), ("b", np.int16), ("c", np.int32)], align=True),
     "record of 44 B": np.dtype([("id", np.int32), ("path", np.int32, 10)], align=True),
 }
-"""Items of 1, 2, 4 or 8 bytes go through a buffer. One of 44 does not fit the smallest chunk."""
+"""Items of 1, 2, 4 or 8 bytes go through a buffer. Those of 7 fill the smallest chunk least,
+and one of 44 does not fit it."""
 
 
 def _write_or_read(i, r, rows, firsts, ends, items, reads):
@@ -218,3 +220,11 @@ def test_extend_on_a_full_heap_keeps_the_items_that_fit_and_counts_the_rest(tiny
 )
 def test_a_wrong_argument_is_named(h, body, message):
     assert_refused(body, ga.Ragged(h, 1, np.int32), message)
+
+
+def test_a_writer_adds_to_a_stored_row_of_any_short_length(h):
+    """Such a row can be shorter than a first chunk, and its next chunk still needs a header."""
+    rows = Rows(h, SLAB_ROWS)
+    rows.change([[(WRITE, 20, 1)]])  # which brings a slab
+    rows.change([[(STORE, row, row), (WRITE, row, 30)] for row in range(1, 10)])
+    rows.assert_agree()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import numba
 from llvmlite import ir
-from numba.core import cgutils, compiler, types
+from numba.core import cgutils, codegen, compiler, types
 
 from .shortcuts import shortcuts
 from .signatures import Function, llvm_type, signature_of, targets_gpu
@@ -66,13 +66,10 @@ def call_linked(builder: Any, function: Function, args: Any) -> Any:
 
 def call_from_source(context: Any, builder: Any, function: Function, args: Any) -> Any:
     """Emit a call of a function that Numba compiles here, once for each process and target."""
-    signature, flags = signature_of(function), _flags(context)
-    key = function, targets_gpu(context)
+    signature, key = signature_of(function), (function, targets_gpu(context))
     if key not in _compiled:
         with shortcuts(context.typing_context), _counting_calls() as calls:
-            result = context.compile_subroutine(
-                builder, function, signature, flags=flags, caching=False
-            )
+            result = _compile(context, builder, function)
         _compiled[key] = _Compiled(result, calls)
     result, calls = _compiled[key]
     if _calls_so_far:
@@ -124,6 +121,24 @@ def _counting_calls() -> Iterator[Counter[str]]:
         yield _calls_so_far[-1]
     finally:
         _calls_so_far.pop()
+
+
+class _InlinedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Holds a function that its callers copy. Numba would also make machine code of it alone."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _compile(context: Any, builder: Any, function: Function) -> Any:
+    signature, flags = signature_of(function), _flags(context)
+    if targets_gpu(context):
+        return context.compile_subroutine(builder, function, signature, flags=flags, caching=False)
+    library = _InlinedOnly(context.codegen(), function.__name__)
+    kinds = signature.args, signature.return_type
+    return compiler.compile_internal(
+        context.typing_context, context, library, function, *kinds, flags, locals={}
+    )
 
 
 def _flags(context: Any) -> Any:

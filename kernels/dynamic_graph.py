@@ -65,6 +65,22 @@ def remove_at(edges, places):
     return kept
 
 
+@register_jitable
+def open_list(h, lists, v):
+    """Vertex v's list, which is a new one if it has no edges."""
+    return heap_list_at(h, lists[v], np.int32) if lists[v] != 0 else heap_list(h, np.int32)
+
+
+@register_jitable
+def keep_or_free(lists, v, edges):
+    """Note the list's address for later kernels, or free the list if it is empty."""
+    if edges:
+        lists[v] = heap_address(edges)
+    else:
+        lists[v] = 0
+        edges.free()
+
+
 def find(k, h, lists, deleted, places):
     """Each deletion has a thread, or a busy vertex's would hold up the whole batch."""
     edges = heap_list_at(h, lists[deleted[k, 0]], np.int32)
@@ -74,16 +90,12 @@ def find(k, h, lists, deleted, places):
 def update(t, h, lists, groups, places, inserted):
     """One thread makes all of a batch's changes to one vertex, whose list is at `lists[v]`."""
     v, lost, gained = changes_of(t, groups, places, inserted)
-    edges = heap_list_at(h, lists[v], np.int32) if lists[v] != 0 else heap_list(h, np.int32)
+    edges = open_list(h, lists, v)
     kept = remove_at(edges.view(), lost)
     while len(edges) > kept:
         edges.pop()
     edges.extend(gained)
-    if edges:
-        lists[v] = heap_address(edges)
-    else:
-        lists[v] = 0
-        edges.free()
+    keep_or_free(lists, v, edges)
 
 
 def apply(h, lists, places, batch):

@@ -143,14 +143,14 @@ REBUILT = "rebuilding a CSR"
 WAYS = {REBUILT: Rebuilt, "Ragged, r.append": InRagged, "lists, batch already grouped": InLists}
 
 
-def table(settings, ways=WAYS):
+def table(settings):
     given = Given(settings)
     clocks = {"host": lambda insert, k: wall_time(lambda: insert(k), settings.backend)[0]}
     if settings.backend == "cuda":
         clocks["GPU"] = Stopwatch(settings.backend).time
     with gpualloc.heap.init(_HEAP_BYTES // settings.divisor, backend=settings.backend) as h:
         found = {
-            name: _measure(name, way, given, h, clocks, settings) for name, way in ways.items()
+            name: _measure(name, way, given, h, clocks, settings) for name, way in WAYS.items()
         }
     rows = {name: {} for name in found}
     for name, times in found.items():

@@ -9,8 +9,9 @@ import numpy as np
 from numba.extending import register_jitable
 
 import gpualloc
-from gpualloc import Ragged, heap_address, heap_list, heap_list_at
+from gpualloc import Ragged
 from gpualloc._compiler.launch import to_backend, to_host
+from kernels.dynamic_graph import keep_or_free, open_list
 
 from ..requests import mix
 from ..workloads import VoidFigureError
@@ -38,16 +39,12 @@ def _draw(t, batch, hubs_move, degrees):
 
 def _change_list(t, batch, hubs_move, degrees, h, lists):
     v, kept, degree = _draw(t, batch, hubs_move, degrees)
-    edges = heap_list_at(h, lists[v], np.int32) if lists[v] != 0 else heap_list(h, np.int32)
+    edges = open_list(h, lists, v)
     while len(edges) > kept:
         edges.pop()
     for target in range(kept, degree):
         edges.append(target)
-    if edges:
-        lists[v] = heap_address(edges)
-    else:
-        lists[v] = 0
-        edges.free()
+    keep_or_free(lists, v, edges)
 
 
 def _change_row(t, batch, hubs_move, degrees, rows):
@@ -96,9 +93,9 @@ def follow(container, hubs_move, h, n, readings, memory):
     return found
 
 
-def table(settings, containers=CONTAINERS):
+def table(settings):
     n, rows = _VERTICES // settings.divisor, {}
-    for name, container in containers.items():
+    for name, container in CONTAINERS.items():
         for hubs_move in (False, True):
             with gpualloc.heap.init(n * _HEAP_BYTES_A_VERTEX, backend=settings.backend) as h:
                 found = follow(container, hubs_move, h, n, _READINGS, Memory(settings))

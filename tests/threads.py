@@ -70,6 +70,20 @@ def paint(i, h, out, addresses, sizes, colours):
     ga.heap_view(addresses[i], sizes[i], np.uint8)[:] = colours[i]
 
 
+def exhaust(h):
+    """Take every free block."""
+    while size := h.occupancy().largest_free_block:
+        assert malloc(h, np.full(h.capacity(size), size)).all()
+
+
+def take_all_but(h, pages):
+    """Leave room for this many blocks of 4 KiB. Returns the blocks that hold the rest."""
+    hogs = []
+    while (spare := h.capacity(4096) - pages) > 0:
+        hogs.append(h.malloc(min(4096 * spare, h.occupancy().largest_free_block)))
+    return hogs
+
+
 def raw_bytes(h, address, nbytes):
     """Any stretch of the heap's memory, bookkeeping and freed blocks included."""
     with h._access(None) as memory:

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from threads import NODE, assert_like_new, assert_refused, malloc, paint, run
+from threads import NODE, assert_like_new, assert_refused, exhaust, malloc, paint, run, take_all_but
 
 import gpualloc as ga
 from gpualloc._compiler.launch import for_each, to_backend, to_host
@@ -125,12 +125,11 @@ def test_misuse_is_recorded_and_changes_nothing(h):
 
 @pytest.mark.parametrize("row_count", [1, 40])
 def test_exhaustion_drops_what_it_says_and_keeps_the_rest(tiny, crowd, row_count):
-    r, hogs = ga.Ragged(tiny, row_count, np.int32), []
+    r = ga.Ragged(tiny, row_count, np.int32)
     rows, values = np.arange(30 * crowd) % row_count, np.arange(30 * crowd)
     # On a scatter heap the rows' first chunks have a size, and so a page, of their own.
     pages = crowd // 100 + (tiny.strategy == "scatter")
-    while (spare := tiny.capacity(4096) - pages) > 0:
-        hogs.append(tiny.malloc(min(4096 * spare, tiny.occupancy().largest_free_block)))
+    hogs = take_all_but(tiny, pages)
     kept = run(_append, r, rows, values) == 1
     dropped = np.sum(~kept)
     assert 0 < dropped == r.dropped() and kept.sum() > 100 * (crowd // 100)
@@ -164,8 +163,7 @@ def test_millions_of_failures_do_not_overflow_a_rows_count(tiny, backend):
         pytest.skip("it takes too long to simulate")
     r = ga.Ragged(tiny, 1, np.int32)
     run(_append_often, r, 5)
-    while size := tiny.occupancy().largest_free_block:
-        assert malloc(tiny, np.full(tiny.capacity(size), size)).all()
+    exhaust(tiny)
     assert run(_append_often, r, np.full(25_000, 100)).sum() == 8 - 5  # one chunk of 32 B
     assert (r.dropped(), r.to_list(partial=True)[0][:5]) == (2_500_000 - 3, [0, 1, 2, 3, 4])
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from row_steps import APPEND, CLEAR, EXTEND, POP, SLAB_ROWS, STORE, WRITE, Rows
-from threads import assert_like_new, assert_refused, malloc
+from threads import assert_like_new, assert_refused, exhaust
 
 import gpualloc as ga
 from gpualloc._compiler.launch import to_host
@@ -81,8 +81,7 @@ def test_what_a_crowd_extends_a_row_with_stays_together(h, crowd, row_count, bus
 def test_extend_on_a_full_heap_takes_all_its_items_or_none(tiny):
     rows = Rows(tiny, 1)
     rows.change([[(EXTEND, 0, 3)]])
-    while size := tiny.occupancy().largest_free_block:
-        assert malloc(tiny, np.full(tiny.capacity(size), size)).all()
+    exhaust(tiny)
     rows.change([[(EXTEND, 0, count) for count in (6, 400, 5, 1)]])
     assert rows.r.to_list(partial=True) == rows.lists == [[1, 2, 3, *range(407, 412)]]
     assert rows.r.dropped() == rows.refused == 407

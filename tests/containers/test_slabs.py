@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from row_steps import APPEND, CLEAR, EXTEND, SLAB_ROWS, WRITE, Rows
-from threads import assert_like_new, free, run
+from threads import assert_like_new, free, run, take_all_but
 
 import gpualloc as ga
 from gpualloc._containers import slabs
@@ -32,10 +32,9 @@ def test_when_memory_runs_out_each_item_is_in_its_row_or_counted(tiny, backend, 
     is_slow = tiny.strategy == "circular"  # there each failure takes two laps
     if backend == "simulator" and (is_slow or pages > 6):
         pytest.skip("it takes too long to simulate")
-    rng, rows, hogs = np.random.default_rng(pages), Rows(tiny, SLAB_ROWS), []
+    rng, rows = np.random.default_rng(pages), Rows(tiny, SLAB_ROWS)
     busy = 10 * pages + 10 if is_slow or backend == "simulator" else SLAB_ROWS
-    while (spare := tiny.capacity(4096) - pages) > 0:
-        hogs.append(tiny.malloc(min(4096 * spare, tiny.occupancy().largest_free_block)))
+    hogs = take_all_but(tiny, pages)
 
     def fill(count):
         kinds = rng.choice([APPEND, WRITE, WRITE, EXTEND], (busy, count))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from row_steps import APPEND, CLEAR, EXTEND, LEAVE_OPEN, POP, SLAB_ROWS, STORE, WRITE, Rows
-from threads import assert_like_new, assert_refused, malloc, run
+from threads import assert_like_new, assert_refused, exhaust, run
 
 import gpualloc as ga
 from gpualloc._compiler.launch import device_function, for_each, to_backend, to_host
@@ -202,8 +202,7 @@ def _extend_and_count(i, r, out, numbers):
 def test_extend_on_a_full_heap_keeps_the_items_that_fit_and_counts_the_rest(tiny):
     r = ga.Ragged(tiny, 1, np.int32)
     run(_extend_and_count, r, [0, 1])
-    while size := tiny.occupancy().largest_free_block:
-        assert malloc(tiny, np.full(tiny.capacity(size), size)).all()
+    exhaust(tiny)
     assert run(_extend_and_count, r, np.arange(2, 20))[:2].tolist() == [False, 6]
     assert (r.to_list(partial=True), r.dropped()) == ([list(range(8))], 12)
     pytest.raises(ga.HeapExhaustedError, tiny.check).match("^12 allocations failed")

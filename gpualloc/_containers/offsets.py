@@ -12,6 +12,7 @@ from .._compiler.registry import device
 from .._compiler.tasks import task
 from .._memory import Access
 from .._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
+from .._primitives.lanes import WHOLE_WARP
 from .._primitives.words import load, store
 from . import chunks
 from .appending import from_lane
@@ -23,7 +24,6 @@ _DROPPED, _OPEN_ROWS, _AN_OPEN_ROW, _HAS_LONG_ROWS, _SPAN_SUMS = range(
     8 * _GROUPS, 8 * _GROUPS + 40, 8
 )
 LONG_ROW_BYTES = 2048
-_ALL_LANES = -1
 
 
 class Table(NamedTuple):
@@ -76,10 +76,10 @@ def _scan_warp(value: int, lane: int, lanes: int) -> tuple[int, int]:
     """The sum of the warp's values up to the caller's, and of them all."""
     distance = 1
     while distance < lanes:
-        lower = from_lane(_ALL_LANES, value, max(lane - distance, 0))
+        lower = from_lane(WHOLE_WARP, value, max(lane - distance, 0))
         value += lower if lane >= distance else 0
         distance *= 2
-    return value, from_lane(_ALL_LANES, value, lanes - 1)
+    return value, from_lane(WHOLE_WARP, value, lanes - 1)
 
 
 @task

@@ -32,6 +32,7 @@ from .._debug.keeper import DebugKeeper
 from .._debug.leaks import Leaks
 from .._linked.kinds import KINDS, kind_name
 from .._memory import Access, Memory, Work, choose_backend, source_for
+from .._scatter.keeper import ScatterKeeper
 from .gather import gather
 from .incidents import Incidents
 from .keepers import new_keeper
@@ -488,6 +489,9 @@ class Heap(KernelArgument):
             yield memory
 
     def _malloc(self, memory: Access, nbytes: int) -> int:
+        keeper = self._keeper
+        if isinstance(keeper, ScatterKeeper) and (p := keeper.try_long_run(memory, self, nbytes)):
+            return p
         operation = KINDS[self._kind].operations.host_malloc
         address = self._call(memory, operation, min(nbytes, INT64_MAX))
         if address == 0:

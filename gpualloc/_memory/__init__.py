@@ -47,8 +47,8 @@ class Access(Protocol):
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         """Write one 64-bit word, which is not negative, at each of `count` addresses."""
 
-    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
-        """Run a task once. It needs no free memory."""
+    def call(self, function: Work, heap: KernelArgument, value: int, by_warp: bool = False) -> int:
+        """Run a task once, on one lane or on all of a warp's. It needs no free memory."""
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         """As `call` for each value, in any order or at once."""

@@ -1,5 +1,6 @@
 """The host's reads, writes and launches on one stream."""
 
+import ctypes
 import functools
 import itertools
 from collections.abc import Callable
@@ -32,6 +33,9 @@ class Workspace:
         self.mailbox = cuda.pinned_array(_MAILBOX_BYTES, np.uint8)
         """Host memory that kernels can reach, which is quicker than a copy for a few bytes."""
         self.mailbox_address = int(self.mailbox.ctypes.data)
+        self.mailbox_words = (ctypes.c_int64 * StreamAccess.lanes).from_address(
+            self.mailbox_address
+        )
 
 
 class StreamAccess:
@@ -71,12 +75,12 @@ class StreamAccess:
         for start, half in ((address, word & 0xFFFF_FFFF), (address + 4, word >> 32)):
             self._finish(driver.cuMemsetD2D32Async(start, stride, half, 1, count, self._stream))
 
-    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
-        word = self._workspace.mailbox[:8].view(np.int64)
-        word[0] = value
-        self.each(function, 1, heap, self._workspace.mailbox_address)
+    def call(self, function: Work, heap: KernelArgument, value: int, by_warp: bool = False) -> int:
+        lanes, words = self.lanes if by_warp else 1, self._workspace.mailbox_words
+        words[:lanes] = [value] * lanes
+        self.each(function, lanes, heap, self._workspace.mailbox_address)
         self.wait()
-        return int(word[0])
+        return int(words[0])
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         results = np.empty_like(values)

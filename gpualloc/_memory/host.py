@@ -87,7 +87,7 @@ class HostMemory:
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         host_array(address, (count,), np.dtype(np.int64), stride)[:] = word
 
-    def call(self, function: Work, heap: KernelArgument, value: int) -> int:
+    def call(self, function: Work, heap: KernelArgument, value: int, by_warp: bool = False) -> int:
         return int(self.map(function, heap, np.array([value]))[0])
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:

@@ -11,6 +11,9 @@ import time
 from . import simulator
 from .instruction import I32, F, instruction
 
+WHOLE_WARP = -1
+"""The mask for a task whose lanes all arrive."""
+
 
 def _per_target(function: F) -> F:
     """Compile calls of `function` with the emitter of the same name in `gpu` or `cpu`."""

@@ -8,6 +8,7 @@ top. Requests of one length then contend only for a tile's head, and never block
 """
 
 from .._compiler.registry import device
+from .._compiler.tasks import task
 from .._primitives.atomics import (
     add_relaxed,
     cas_acq_rel,
@@ -15,6 +16,7 @@ from .._primitives.atomics import (
     exchange_acq_rel,
     fetch_add32_relaxed,
     fetch_min32_relaxed,
+    load32_relaxed,
     load_acquire,
     load_relaxed,
     store32_relaxed,
@@ -22,6 +24,7 @@ from .._primitives.atomics import (
 )
 from .._primitives.instruction import I32
 from .._primitives.integers import (
+    count_bits,
     divide,
     highest_bit,
     lowest_bit,
@@ -31,7 +34,7 @@ from .._primitives.integers import (
     shift_right,
     smaller,
 )
-from .._primitives.lanes import fence_acq_rel
+from .._primitives.lanes import WHOLE_WARP, ballot, fence_acq_rel, lanes_below, shuffle, sync_lanes
 from . import pages
 from .hints import BITS, FREE, clear_bits, find_word, set_bits, word_address
 from .layout import (
@@ -88,6 +91,40 @@ def allocate(h: Layout, length: I32) -> I32:
     return NO_PAGE
 
 
+@task
+@device
+def allocate_together(h: Layout, length: int) -> int:
+    """For the host: a whole warp makes one try for a long run. Returns its head, or NO_PAGE.
+
+    Each page costs an atomic's round trip, so the lanes take a stretch each. The head is taken
+    before the rest, as in `allocate`.
+    """
+    lane, lanes = count_bits(lanes_below()), count_bits(ballot(WHOLE_WARP, True))
+    head, cursor = narrow(NO_PAGE), cursor_address(h, 0, RUN_TAIL)
+    if lane == 0:
+        ticket = smaller(load32_relaxed(cursor), h.page_count)
+        head = _find_free_span(h, h.page_count - ticket, length, length)
+        if head >= 0 and _take(h, head, head + 1, _HEAD_STATE) == head:
+            head = narrow(NO_PAGE)
+    head = shuffle(WHOLE_WARP, head, 0)
+    if head < 0:
+        return NO_PAGE
+    share = divide(length + lanes - 2, lanes)
+    first = smaller(head + 1 + lane * share, head + length)
+    end = smaller(first + share, head + length)
+    has_all = _take(h, first, end, _TAIL_STATE) == end
+    is_whole = ballot(WHOLE_WARP, not has_all) == 0
+    if has_all and not is_whole:
+        _give_back(h, first, end, _TAIL_STATE)
+    sync_lanes(WHOLE_WARP)  # the first lane's release below then covers all their pages
+    if (lane == 0) & is_whole:
+        store32_relaxed(cursor, h.page_count - head)
+        store_release(state_address(h, head) + RUN_LENGTH_OFFSET, length)
+    elif lane == 0:
+        _give_back(h, head, head + 1, _HEAD_STATE)
+    return head if is_whole else NO_PAGE
+
+
 @device
 def length_of(h: Layout, page: I32) -> I32:
     """The number of pages in the live run that starts at `page`, or 0 if none does."""
@@ -129,30 +166,37 @@ def _any_page_is_free(h: Layout) -> bool:
 
 @device
 def _claim(h: Layout, head: I32, length: I32) -> I32:
-    """Take a run's pages, lowest first. Returns the run's end, or the first page that was in use.
+    """Take a run's pages. Returns the run's end, or the first page that was in use."""
+    page = _take(h, head, head + length, _HEAD_STATE)
+    if page == head + length:
+        store_release(state_address(h, head) + RUN_LENGTH_OFFSET, length)
+    return page
 
-    On failure it gives back the pages that it took. Because of the order, the highest of several
-    overlapping claims always succeeds.
+
+@device
+def _take(h: Layout, first: I32, end: I32, first_state: int) -> I32:
+    """Take the pages from `first` up to `end`. Returns `end`, or the first page that was in use.
+
+    On failure it gives back the pages that it took. Because it takes the lowest first, the highest
+    of several overlapping claims always succeeds.
     """
-    page, expected = head, 0
-    while page < head + length:
+    page, expected = first, 0
+    while page < end:
         # Acquire: the page's last user has finished with its bytes.
-        owned = _HEAD_STATE if page == head else _TAIL_STATE
+        owned = first_state if page == first else _TAIL_STATE
         seen = cas_acquire(state_address(h, page), expected, owned)
         if seen == expected:
             page, expected = narrow(page + 1), 0
         elif count_in(seen) == 0:
             expected = seen
         else:
-            if page > head:
-                _give_back(h, head, page, _HEAD_STATE)
+            if page > first:
+                _give_back(h, first, page, first_state)
             return page
-    first = head
     while first < page:
         word, bits = _free_hints(h, first, page)
         clear_bits(h, word, bits)
         first = narrow((first | IN_REGION) + 1)
-    store_release(state_address(h, head) + RUN_LENGTH_OFFSET, length)
     return page
 
 

@@ -4,7 +4,7 @@ Each function measures one thing and returns a dict, with times in microseconds:
 
     settings = Settings("cuda")
     with new_heap(settings) as h:
-        measure(make_job("Cheap", settings), WRITER, h, settings)
+        compare(make_job("Cheap", settings), h, settings)
 """
 
 import collections
@@ -33,7 +33,7 @@ from .row_programs import (
 from .timing import Stopwatch, median_wall_time, wall_time
 from .workloads import N, VoidFigureError
 
-_HEAP_BYTES = 2 << 30
+_HEAP_BYTES, _TURNS = 2 << 30, 7
 _EXPORTED_ITEMS = 25 * N
 MEAN_LENGTHS, SKEWS = (25, 200), ("even", "heavy-tailed", "one long row")
 
@@ -65,22 +65,27 @@ def compare(job, h, settings, variants=tuple(VARIANTS)):
     """{variant: its figures}, with each whole time also over that of counting and then filling."""
     names = [name for name in dict.fromkeys([TWO_PASSES, *variants]) if can_run(name, job)]
     found = {name: measure(job, name, h, settings) for name in names}
-    rival = found[TWO_PASSES]["whole"]
+    # The host's speed drifts, so the variants take turns.
+    turns = [[whole_time(job, name, h, settings) for name in names] for _ in range(_TURNS)]
+    wholes = [statistics.median(times) for times in zip(*turns, strict=True)]
     return {
-        name: {"whole": figures["whole"], "÷ count, then fill": figures["whole"] / rival} | figures
-        for name, figures in found.items()
+        name: {"whole": whole, "÷ count, then fill": whole / wholes[0]} | found[name]
+        for name, whole in zip(names, wholes, strict=True)
     }
 
 
+def whole_time(job, variant, h, settings):
+    return median_wall_time(lambda: VARIANTS[variant](job, h, Steps()), settings)
+
+
 def measure(job, variant, h, settings):
-    """The whole program's time, and from further runs its memory and the time of each step."""
+    """A variant's memory and the time of each step, once its result has been checked."""
     run, xp = VARIANTS[variant], array_library(job.backend)
     expected = VARIANTS[TWO_PASSES](job, h, Steps())
     for found, right in zip(run(job, h, Steps()), expected, strict=True):
         if not xp.array_equal(xp.asarray(found), right):
             raise VoidFigureError(f"{variant} gave another CSR than counting and then filling")
-    figures = {"whole": median_wall_time(lambda: run(job, h, Steps()), settings)}
-    steps = _TimedSteps(h)
+    figures, steps = {}, _TimedSteps(h)
     for _ in range(settings.rounds):
         run(job, h, steps)
     if steps.used_bytes:

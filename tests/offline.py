@@ -11,6 +11,10 @@ from numba import cuda
 
 from gpualloc import Heap
 from gpualloc._compiler.handle_type import heap_type
+from gpualloc._compiler.units import APART, SYMBOLS
+
+_REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(.)\0\0\0", re.DOTALL)
+"""A cubin's note of a function's registers. The linker's log leaves out those of its callees."""
 
 
 def gpu_heap_type(**options):
@@ -72,12 +76,16 @@ def compile_kernel(function, signature, capability=(9, 0), **options):
         cubin = bytes(library.get_cubin().code)
     (log,) = library._linkerinfo_cache.values()
 
+    # Beside machine code, the log also has copies of inlined units, which the linker then drops.
+    if any(name.encode() in cubin and name not in log for name in map(SYMBOLS.get, APART)):
+        log = re.sub(r"properties for gpualloc_unit.*\n.*", "", log)
+
     def largest(pattern):
         return max(int(number) for number in re.findall(pattern, log))
 
     return Compiled(
         cubin,
-        registers=largest(r"[Uu]sed (\d+) registers"),
+        registers=max(count[0] for count in _REGISTER_COUNT.findall(cubin)),
         spilled_bytes=largest(r"(\d+) bytes spill"),
         stack_bytes=largest(r"(\d+) bytes stack frame"),
         library=library,

@@ -2,6 +2,10 @@
 
 A unit is kept in two forms. Its LTO-IR goes to the linker, which inlines it as if it had been
 compiled with the kernel. Without link-time optimisation, its NVVM IR is compiled with the kernel's.
+
+A *rare* unit also has a third form, machine code. A kernel takes as many registers as its greediest
+path needs, and a limit on a whole kernel would spill in the user's own loops. Compiled apart, the
+rare path alone spills, and the linker has less to compile.
 """
 
 import contextlib
@@ -16,6 +20,8 @@ from typing import Any
 
 import numba_cuda
 from cuda import pathfinder
+from cuda.bindings import nvjitlink
+from cuda.core import Program, ProgramOptions
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda import codegen, config, dispatcher, utils
 from numba.cuda.cudadrv import nvrtc, nvvm
@@ -26,6 +32,8 @@ from . import units
 
 Capability = tuple[int, int]
 _CALL = re.compile(rf'call [^@\n]*@"({units.PREFIX}\w+)"')
+_RARE_REGISTERS = 32
+"""The most with which a GPU still runs all the threads that it can hold."""
 
 
 def identify(*libraries: str) -> tuple[object, ...]:
@@ -93,18 +101,30 @@ def texts_of(library: Any) -> list[str]:
     return [str(each._module) for each in reversed(finished)]
 
 
-def _needed(texts: Iterable[str]) -> dict[str, bool]:
-    """The units that these modules need, each after a caller, and whether to inline them."""
+def _calls_in(texts: Iterable[str]) -> dict[str, int]:
+    return Counter(symbol for text in texts for symbol in _CALL.findall(text))
+
+
+def _needed(calls: dict[str, int], apart: bool = False) -> dict[str, bool]:
+    """The units that these calls need, each after a caller, and whether to inline them.
+
+    With `apart`, rare units bring their own copies of what they call.
+    """
     sites: Counter[str] = Counter()
 
     def count(calls: dict[str, int], times: int) -> None:
         for symbol, n in calls.items():
             sites[symbol] += n * times
-            count(_calls(symbol), n * times)
+            if not (apart and _is_rare(symbol)):
+                count(_calls(symbol), n * times)
 
-    count(Counter(symbol for text in texts for symbol in _CALL.findall(text)), 1)
+    count(calls, 1)
     limits = units.MAX_COPIES
     return {name: n <= limits.get(units.FUNCTIONS[name], n) for name, n in sites.items()}
+
+
+def _is_rare(symbol: str) -> bool:
+    return units.FUNCTIONS[symbol] in units.APART
 
 
 def _modules(symbol: str, inline: bool, linkage: str) -> list[str]:
@@ -115,10 +135,13 @@ def _modules(symbol: str, inline: bool, linkage: str) -> list[str]:
 
 def with_units(texts: list[str], always_inline: bool = False) -> list[str]:
     """These modules, and those of the units that they need."""
-    needed = _needed(texts).items()
-    return texts + [
+    return texts + _callees(_calls_in(texts), always_inline)
+
+
+def _callees(calls: dict[str, int], always_inline: bool = False) -> list[str]:
+    return [
         text
-        for symbol, inline in needed
+        for symbol, inline in _needed(calls).items()
         for text in _modules(symbol, inline or always_inline, "linkonce_odr")
     ]
 
@@ -134,6 +157,41 @@ def ltoir(symbol: str, inline: bool, arch: str, fastmath: bool, opt: int) -> byt
     return cached(("LTO-IR", symbol, inline, arch, fastmath, opt, identify()), make)
 
 
+@functools.cache
+def _machine_code(symbol: str, arch: str) -> bytes:
+    """A rare unit with all that it calls, as a cubin that can be linked.
+
+    Before CUDA 13.2 only NVRTC makes such a cubin, and it takes only C++. So the unit's PTX goes
+    into an `asm` statement, which ends the function around it and then begins another.
+    """
+
+    def make() -> bytes:
+        modules = _modules(symbol, False, "external") + _callees(_calls(symbol))
+        ptx = nvvm.compile_ir(modules, arch=arch, opt=3).decode().rstrip("\0")
+        functions = ptx.partition(".address_size 64")[2].replace(".weak ", "")
+        text = f"ret; }} {functions} .func unused() {{"
+        source = f'__device__ void {symbol}_holder() {{ asm volatile(R"({text})"); }}'
+        options = ProgramOptions(
+            arch=arch.replace("compute", "sm"),
+            relocatable_device_code=True,
+            max_register_count=_RARE_REGISTERS,
+        )
+        return bytes(Program(source, "c++", options).compile("cubin").code)
+
+    return cached(("machine code", symbol, arch, identify("nvrtc")), make)
+
+
+def _gains_apart(calls: dict[str, int]) -> bool:
+    """Beside machine code, any other unit that is not inlined takes over a hundred registers."""
+    return all(inline or _is_rare(name) for name, inline in _needed(calls, apart=True).items())
+
+
+def _can_link_apart(max_registers: int | None) -> bool:
+    """The linker refuses machine code with more registers than the kernel, or newer than itself."""
+    has_room = (max_registers or _RARE_REGISTERS) >= _RARE_REGISTERS
+    return has_room and nvrtc._get_nvrtc_version() <= tuple(nvjitlink.version())
+
+
 def architecture(capability: Capability) -> tuple[int, int, str]:
     """What Numba compiles a kernel for, on a GPU of this capability."""
     return *capability, "a" if capability >= (9, 0) else ""
@@ -141,8 +199,12 @@ def architecture(capability: Capability) -> tuple[int, int, str]:
 
 def warm(symbol: str, capability: Capability) -> None:
     """Put in the cache all that a kernel with default options can need for this unit."""
+    arch = nvrtc.get_arch_option(*architecture(capability))
+    if _is_rare(symbol) and _can_link_apart(None):
+        _machine_code(symbol, arch)
+        return
     for inline in (True, False) if units.FUNCTIONS[symbol] in units.MAX_COPIES else (True,):
-        ltoir(symbol, inline, nvrtc.get_arch_option(*architecture(capability)), False, 3)
+        ltoir(symbol, inline, arch, False, 3)
     for other in _calls(symbol):
         warm(other, capability)
 
@@ -184,10 +246,17 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
 
     def _link_all(self, linker: Any, cc: Any, ignore_nonlto: bool = False) -> None:
         super()._link_all(linker, cc, ignore_nonlto)
+        if not self._lto:
+            return
         fastmath, opt = self._nvvm_options.get("fastmath", False), self._nvvm_options.get("opt", 3)
-        for symbol, inline in _needed(self.llvm_strs).items() if self._lto else ():
-            code = ltoir(symbol, inline, nvrtc.get_arch_option(*cc), fastmath, opt)
-            linker.add_ltoir(code, symbol)
+        arch = nvrtc.get_arch_option(*cc)
+        calls = _calls_in(self.llvm_strs)
+        apart = not ignore_nonlto and _gains_apart(calls) and _can_link_apart(self._max_registers)
+        for symbol, inline in _needed(calls, apart).items():
+            if apart and _is_rare(symbol):
+                linker.add_cubin(_machine_code(symbol, arch), symbol)
+            else:
+                linker.add_ltoir(ltoir(symbol, inline, arch, fastmath, opt), symbol)
 
     def _reduce_class(self) -> type:
         """With `cache=True`, a kernel that does not use gpualloc must not need it to load."""

@@ -6,7 +6,7 @@ third-party definitions, so one registration serves the GPU and the CPU.
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba.core import config, types
@@ -21,6 +21,7 @@ from .signatures import signature_of, targets_gpu
 if not config.ENABLE_CUDASIM:
     from . import gpu_units  # noqa: F401 - it installs its hook
 
+T = TypeVar("T")
 Lowering = Callable[[Any, Any, Any, Any], Any]
 """Emits a call: (target context, IR builder, signature, arguments) -> value."""
 
@@ -89,6 +90,15 @@ def large(function: F, max_copies: int = 4) -> F:
     return function
 
 
+def rare(function: F) -> F:
+    """Mark a large device function that seldom runs, and so must not cost its caller anything.
+
+    On a GPU it is compiled apart from the kernel, with few registers.
+    """
+    units.APART.add(function)
+    return large(function, max_copies=0)
+
+
 def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) -> Any:
     """Emit a call of a device function."""
     if not units.is_linked(function):
@@ -97,6 +107,22 @@ def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) ->
         cpu_units.link(context, function)
     result = units.call_linked(builder, function, args)
     return context.get_dummy_value() if isinstance(result.type, ir.VoidType) else result
+
+
+def pinned(values: T) -> T:
+    """These integers or tuples of them. What is worked out from them stays where it is written.
+
+    A GPU's compiler would otherwise move such work out of a user's loop, where each result takes
+    a register all the time for a path that seldom runs.
+    """
+    return values
+
+
+def _lower_pinned(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    return gpu.pinned(builder, args[0]) if targets_gpu(context) else args[0]
+
+
+define(pinned, lambda _, kind: templates.signature(kind, kind), _lower_pinned)
 
 
 def _define_primitive(function: Callable[..., Any], emit: Emitter) -> None:

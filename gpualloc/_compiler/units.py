@@ -28,6 +28,8 @@ FUNCTIONS: dict[str, Function] = {}
 SYMBOLS: dict[Function, str] = {}
 MAX_COPIES: dict[Function, int] = {}
 """For each large function, how many calls of it a kernel may have and still inline them all."""
+APART: set[Function] = set()
+"""The large functions that a GPU's kernels link as finished machine code."""
 
 
 def register(function: Function) -> None:

@@ -8,7 +8,7 @@ them, so they give it time. Each waits in proportion to its rank and then does t
 
 from collections.abc import Callable
 
-from .._compiler.registry import device, large
+from .._compiler.registry import device, large, pinned, rare
 from .._core import report
 from .._core.handle import Handle
 from .._core.strategy import Strategy
@@ -141,13 +141,14 @@ def _pass_on(warp: I32, party: I32, waiting: bool, offer: int) -> int:
 def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, int, int, int], int]:
     """A function (table, rows, itemsize, row) -> the new item's address, or 0."""
     home_of, take_chunk, give_back = supply.home, supply.take, supply.give_back
-    operation = strategy.specialise
+    cut_chunk, operation = supply.cut, strategy.specialise
 
     @operation
     def cut_next_chunk(
         h: Handle, table: int, rows: int, itemsize: int, row: int, full: int, wanted: I32
     ) -> int:
         """The common case of `try_again`, for the thread that found a chunk of a slab just full."""
+        h, table, rows, row = pinned((h, table, rows, row))
         home, previous = home_of(h, table, rows, row), link_in(full)
         if (home == 0) | (previous != 0) & is_block(previous) | (full & STARVED != 0):
             return _NOT_YET
@@ -156,7 +157,7 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         size = _next_size(full, start, wanted, itemsize)
         if (size > chunks.LARGEST_SLAB_SIZE) | (start * itemsize >= LONGEST_SLAB_ROW):
             return _NOT_YET
-        fresh = slabs.cut(table - home, size)
+        fresh = cut_chunk(h, table, rows, row, home, size)
         if fresh == 0:
             return _NOT_YET
         if size > chunks.FIRST_SIZE:
@@ -165,6 +166,25 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
             return fresh
         slabs.put_back(h.origin, table, rows, row, fresh)
         return _NOT_YET
+
+    @operation
+    def bring_chunk(
+        h: Handle, table: int, rows: int, itemsize: int, row: int, tip: int, wanted: I32
+    ) -> int:
+        """Put a chunk after the full one of `tip`. Returns the party's first lane's new tip."""
+        count = count_in(tip, itemsize)
+        start = chains.base_under(h.origin, table, rows, row, tip) + count
+        size = _next_size(tip, start, wanted, itemsize)
+        fresh = take_chunk(h, table, rows, itemsize, row, size, link_in(tip), start)
+        if fresh == 0:
+            return _DROPPED if _give_up(chunks.tip_address(table, row), tip, itemsize) else _NOT_YET
+        chains.write_header(h.origin, fresh, link_in(tip), start)
+        if push(table, rows, itemsize, row, tip, fresh + wanted, count):
+            return fresh
+        give_back(h, table, rows, row, fresh)
+        return _NOT_YET
+
+    rare(bring_chunk)
 
     @operation
     def try_again(
@@ -179,23 +199,13 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
     ) -> int:
         """One step for a party that found a chunk full. Returns its first lane's new tip."""
         address = chunks.tip_address(table, row)
-        tip = load_acquire(address)  # acquire: the chunk's header is read below
+        tip = load_acquire(address)  # acquire: `bring_chunk` reads the chunk's header
         if not _same_chunk(tip, full) or _excess(tip, itemsize) < 0:
             return fetch_add_consume(address, wanted)
         if (polls > 0) & (tip & STARVED == 0):
             pause()
             return _NOT_YET
-        count = count_in(tip, itemsize)
-        start = chains.base_under(h.origin, table, rows, row, tip) + count
-        size = _next_size(tip, start, wanted, itemsize)
-        fresh = take_chunk(h, table, rows, itemsize, row, size, link_in(tip), start)
-        if fresh == 0:
-            return _DROPPED if _give_up(address, full, itemsize) else _NOT_YET
-        chains.write_header(h.origin, fresh, link_in(tip), start)
-        if push(table, rows, itemsize, row, tip, fresh + wanted, count):
-            return fresh
-        give_back(h, table, rows, row, fresh)
-        return _NOT_YET
+        return bring_chunk(pinned(h), table, rows, itemsize, row, tip, wanted)
 
     @operation
     def wait_for_places(
@@ -220,8 +230,6 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
                 polls = narrow(polls - (polls > 0))
             else:
                 tip, polls = offer, _polls_for(offer, itemsize)
-
-    large(wait_for_places, max_copies=1)
 
     @operation
     def take_place(h: Handle, table: int, rows: int, itemsize: int, row: int) -> int:

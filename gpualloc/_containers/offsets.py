@@ -6,8 +6,6 @@ each span and each group. In a second, a warp starts from the groups and the spa
 
 from typing import NamedTuple
 
-import numpy as np
-
 from .._compiler.registry import device
 from .._compiler.tasks import task
 from .._memory import Access
@@ -45,13 +43,16 @@ class Sums(NamedTuple):
     arguments: tuple[int, ...]
 
 
-def add_up(memory: Access, table: Table) -> Sums:
+def add_up(memory: Access, table: Table, offsets: int = 0) -> Sums:
+    """Given an address, it also writes the offsets there, which spares the GPU an idle spell."""
     lanes, sums, rows = memory.lanes, memory.scratch(_SPAN_SUMS + 8 * _SPANS), max(table.rows, 1)
     span = -(-rows // (_SPANS * lanes)) * lanes
     threads, arguments = -(-rows // span) * lanes, (*table[1:], lanes, span, sums)
     memory.zero(sums, _SPAN_SUMS)
     memory.each(_sum_span, threads, *arguments)
-    words = memory.read(sums, _SPAN_SUMS).view(np.int64).tolist()
+    if offsets:
+        memory.each(_scan_span, threads, *arguments, offsets)
+    words = memory.read_words(sums, _SPAN_SUMS // 8)
     return Sums._make([sum(words[:_GROUPS]), *words[_GROUPS:], threads, arguments])
 
 

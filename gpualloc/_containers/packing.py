@@ -27,12 +27,20 @@ _LARGEST_UNIT = 8
 OFFSETS_DTYPE = np.dtype(np.int64)
 
 
-def pack(memory: Access, table: Table, sums: Sums, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """The rows as new arrays of offsets and values."""
-    offsets, values = memory.new_results((table.rows + 1, OFFSETS_DTYPE), (sums.total, dtype))
-    running.write(memory, sums, offsets.address)
+def pack(
+    memory: Access,
+    table: Table,
+    dtype: np.dtype[Any],
+    require_fit: Callable[[Sums], None] = lambda sums: None,
+) -> tuple[Any, Any]:
+    """The rows as new arrays of offsets and values, unless `require_fit` raises."""
+    offsets = memory.new_result(table.rows + 1, OFFSETS_DTYPE)
+    offsets_array = offsets.array  # made now, while the kernel that fills the rows may still run
+    sums = running.add_up(memory, table, offsets.address)
+    require_fit(sums)
+    values = memory.new_result(sums.total, dtype)
     copy(memory, table, sums, offsets.address, values.address)
-    return offsets.array, values.array
+    return offsets_array, values.array
 
 
 def copy(

@@ -15,7 +15,7 @@ slab. The others try other shards for a while, and then the heap. Slabs go back 
 all together, so a chunk that its row gives up goes to the free list of the row's group.
 """
 
-from .._compiler.registry import device, large
+from .._compiler.registry import device
 from .._core.handle import GRANULE
 from .._primitives.atomics import (
     cas_acq_rel,
@@ -28,7 +28,15 @@ from .._primitives.atomics import (
     store_release,
 )
 from .._primitives.instruction import I32
-from .._primitives.integers import highest_bit, narrow, shift_left, smaller, wide_product
+from .._primitives.integers import (
+    divide,
+    highest_bit,
+    narrow,
+    shift_left,
+    shift_right,
+    smaller,
+    wide_product,
+)
 from .._primitives.lanes import pause
 from .._primitives.words import load, store
 from . import chunks
@@ -39,6 +47,10 @@ FEWEST_ROWS = 2048
 UNIT = 32
 """The GPU writes memory in sectors of this many bytes, and two chunks never share one."""
 _MOST_SHARDS, _SLABS_IN_A_SHARD, _SLAB_BYTES_A_ROW = 128, 128, 8
+_ENOUGH_SHARDS, _USUAL_SLAB_BYTES = 32, 1 << 17
+"""Beyond that many shards, slabs grow to about a page first, since a page is quickest to get."""
+_COUNT_SHIFT = 8
+"""A *claim* is a shard's number, with its count of slabs above these bits."""
 _SLAB_COUNT, _SLABS, _CLAIMED = 8, 16, 1
 _SHARD_BYTES = _SLABS + 8 * _SLABS_IN_A_SHARD + 112
 _ROWS_IN_A_GROUP = 256
@@ -47,24 +59,45 @@ _ONE_UNIT = (UNIT // GRANULE << PLACE_SHIFT) - 1
 """Added to a cursor, it moves the place on and counts a unit off."""
 _MOST_OWED = 1 << 24
 """How far below zero a cursor may go before it is set back."""
-_ATTEMPTS, _HASTY_ATTEMPTS = 64, 2
+_ATTEMPTS = 67
+"""It is a prime, so that the compiler does not unroll the loop in every user's kernel."""
+
+
+@device
+def _first_slabs_bytes(rows: int) -> I32:
+    """Of all the shards together."""
+    return min(rows * _SLAB_BYTES_A_ROW, _MOST_SHARDS * _USUAL_SLAB_BYTES)
 
 
 @device
 def _shards(rows: int) -> I32:
-    return shift_left(1, highest_bit(min(rows >> highest_bit(FEWEST_ROWS), _MOST_SHARDS) | 1))
+    nbytes = _first_slabs_bytes(rows)
+    least = smaller(divide(nbytes, FEWEST_ROWS * _SLAB_BYTES_A_ROW), _ENOUGH_SHARDS)
+    wanted = max(least, divide(nbytes, _USUAL_SLAB_BYTES))
+    return shift_left(1, highest_bit(wanted | 1))
 
 
 @device
-def _distance(rows: int, shard: I32) -> I32:
-    """How far a shard lies before the table."""
-    return ((shard & _shards(rows) - 1) + 1) * _SHARD_BYTES
+def _shard(rows: int, number: I32) -> I32:
+    """Shards are numbered from 1, so that 0 can stand for none."""
+    return (number & _shards(rows) - 1) + 1
+
+
+@device
+def _cursor(table: int, shard: I32) -> int:
+    return table - wide_product(shard, _SHARD_BYTES)
 
 
 @device
 def home_of(rows: int, row: int) -> I32:
-    """The distance of the shard that a row tries first. The rows of a warp tend to share one."""
-    return _distance(rows, row >> 5)
+    """The shard that a row tries first. The rows of a warp tend to share one."""
+    return _shard(rows, row >> 5)
+
+
+@device
+def _after(rows: int, row: int, shard: I32) -> I32:
+    """The shard that a row tries next. The steps differ between warps, and reach every shard."""
+    return _shard(rows, shard + (narrow(row) >> 11 & 0x7E))
 
 
 @device
@@ -86,7 +119,7 @@ def most_slabs(rows: int) -> int:
 @device
 def slab_at(table: int, rows: int, index: int) -> int:
     """The address of one of the `most_slabs`, or 0."""
-    cursor = table - _distance(rows, index // _SLABS_IN_A_SHARD)
+    cursor = _cursor(table, _shard(rows, index // _SLABS_IN_A_SHARD))
     return load(cursor + _SLABS + 8 * (index % _SLABS_IN_A_SHARD))
 
 
@@ -101,22 +134,54 @@ def _link(word: int, size: I32) -> int:
 
 
 @device
-def try_cut(cursor: int, size: I32) -> tuple[bool, int]:
-    """Whether there was room, and if so the link to a new chunk."""
-    units = shift_left(1, size - 1)
-    word = fetch_add_consume(cursor, wide_product(units, _ONE_UNIT))
-    if _units_left(word) >= units:
-        return True, _link(word, size)
-    if _units_left(word) <= -_MOST_OWED:
-        # Set it back to -1 before it wraps. At worst that wastes a slab that has just come.
-        fetch_or_relaxed(cursor, _LOW_MASK)
-    return False, 0
+def _advance(cursor: int, size: I32) -> int:
+    """Ask for a chunk. Returns the cursor's old word, which says whether there was room."""
+    return fetch_add_consume(cursor, wide_product(_units(size), _ONE_UNIT))
 
 
 @device
-def cut(cursor: int, size: I32) -> int:
+def _units(size: I32) -> I32:
+    return shift_left(1, size - 1)
+
+
+@device
+def _has_room(word: int, size: I32) -> bool:
+    return _units_left(word) >= _units(size)
+
+
+@device
+def _keep_from_wrapping(cursor: int, word: int) -> None:
+    if _units_left(word) <= -_MOST_OWED:
+        # Set it back to -1. At worst that wastes a slab that has just come.
+        fetch_or_relaxed(cursor, _LOW_MASK)
+
+
+@device
+def cut(table: int, shard: I32, size: I32) -> int:
     """The link to a new chunk, or 0."""
-    return try_cut(cursor, size)[1]
+    word = _advance(_cursor(table, shard), size)
+    if _has_room(word, size):
+        return _link(word, size)
+    _keep_from_wrapping(_cursor(table, shard), word)
+    return 0
+
+
+@device
+def cut_nearby(table: int, rows: int, row: int, shard: I32, size: I32) -> tuple[I32, int]:
+    """Cut from a shard, or from the next if another thread has used that one up.
+
+    Returns 0 and the link to a new chunk, or else the shard from which to `seek`.
+    """
+    word = _advance(_cursor(table, shard), size)
+    if _has_room(word, size):
+        return narrow(0), _link(word, size)
+    if _units_left(word) < 0:
+        _keep_from_wrapping(_cursor(table, shard), word)
+        shard = _after(rows, row, shard)
+        link = cut(table, shard, size)
+        if link != 0:
+            return narrow(0), link
+    return shard, 0
 
 
 @device
@@ -125,59 +190,61 @@ def _is_spent(cursor: int) -> bool:
 
 
 @device
-def seek(table: int, rows: int, row: int, size: I32) -> tuple[int, I32]:
-    """Returns the link to a new chunk, or else the distance of a shard that the caller has claimed.
+def _back_off(attempt: I32) -> None:
+    """Together the attempts outlast a slow `malloc`, or all who wait would call it too."""
+    while attempt > 1:
+        pause()
+        attempt = narrow(attempt - 1)
+
+
+@device
+def seek(table: int, rows: int, row: int, shard: I32, size: I32) -> tuple[int, I32]:
+    """Returns the link to a new chunk, or else a claim, which `open_slab` must end.
 
     Both are 0 if other threads have kept the shards claimed for too long.
     """
-    shard, step = narrow(row >> 5 & 0xFFFF), narrow(row >> 9 & 0xFF | 1)
-    for attempt in range(_ATTEMPTS):
-        cursor = table - _distance(rows, shard)
-        if not _is_spent(cursor):
-            link = cut(cursor, size)
-            if link != 0:
-                return link, narrow(0)
-        count = fetch_or_acquire(cursor + _SLAB_COUNT, _CLAIMED)
+    attempt = narrow(0)
+    while attempt < _ATTEMPTS:
+        count = narrow(load_relaxed(_cursor(table, shard) + _SLAB_COUNT))
+        if not _is_spent(_cursor(table, shard)):
+            word = _advance(_cursor(table, shard), size)
+            if _has_room(word, size):
+                return _link(word, size), narrow(0)
+        if count & _CLAIMED == 0:
+            count = narrow(fetch_or_acquire(_cursor(table, shard) + _SLAB_COUNT, _CLAIMED))
         if count & _CLAIMED:
-            shard = narrow(shard + step)
-            if attempt >= _HASTY_ATTEMPTS:
-                pause()
-        elif _is_spent(cursor):
-            return 0, _distance(rows, shard)
+            shard = _after(rows, row, shard)
+            _back_off(attempt)
+        elif _is_spent(_cursor(table, shard)):
+            return 0, narrow(count << _COUNT_SHIFT - 1 | shard)
         else:  # a slab has come meanwhile
-            store_release(cursor + _SLAB_COUNT, count)
+            store_release(_cursor(table, shard) + _SLAB_COUNT, count)
+        attempt = narrow(attempt + 1)
     return 0, narrow(0)
 
 
-# A warp's other lanes wait for a call to return. They would run on past an inlined loop with an
-# atomic, and stay apart from then on.
-large(seek, max_copies=0)
-
-
 @device
-def next_slab_bytes(table: int, rows: int, distance: I32) -> int:
-    """For a claimed shard. It is 0 after the last slab.
+def next_slab_bytes(rows: int, claim: I32) -> I32:
+    """It is 0 after a shard's last slab.
 
-    Slabs grow with their number, so the open ones stay a small share. The first ones differ in
-    size, so that the shards do not all run out at once.
+    Slabs grow with their number, so the open ones stay a small share. They grow faster while they
+    are below the usual size.
     """
-    count = narrow(load_relaxed(table - distance + _SLAB_COUNT) >> 1)
-    usual = highest_bit(min(rows * _SLAB_BYTES_A_ROW, 1 << 25)) - highest_bit(_shards(rows))
-    growth = (
-        smaller(max(count // 12 - 1, 0), 8) if count > 0 else -((distance // _SHARD_BYTES - 1) & 3)
-    )
-    return 1 << usual + growth if count < _SLABS_IN_A_SHARD else 0
+    count = shift_right(claim, _COUNT_SHIFT)
+    first = highest_bit(_first_slabs_bytes(rows)) - highest_bit(_shards(rows))
+    shift = smaller(first + shift_right(count, 2), highest_bit(_USUAL_SLAB_BYTES))
+    growth = smaller(max(divide(count, 12), 1) - 1, 8)
+    return shift_left(1, shift + growth) if count < _SLABS_IN_A_SHARD else 0
 
 
 @device
-def open_slab(origin: int, cursor: int, slab: int, nbytes: int, size: I32) -> int:
+def open_slab(origin: int, table: int, claim: I32, slab: int, nbytes: I32, size: I32) -> int:
     """End a claim. Returns the link to the slab's first chunk, which is the caller's, or 0."""
-    count, word = load_relaxed(cursor + _SLAB_COUNT) >> 1, make_link(origin, slab, 0)
+    cursor = _cursor(table, claim & (1 << _COUNT_SHIFT) - 1)
+    count, word = shift_right(claim, _COUNT_SHIFT), make_link(origin, slab, 0)
     if slab != 0:
         store(cursor + _SLABS + 8 * count, slab)
-        store_release(
-            cursor, word + nbytes // UNIT + wide_product(shift_left(1, size - 1), _ONE_UNIT)
-        )
+        store_release(cursor, word + divide(nbytes, UNIT) + wide_product(_units(size), _ONE_UNIT))
     store_release(cursor + _SLAB_COUNT, 2 * (count + (slab != 0)))
     return _link(word, size) if slab != 0 else 0
 

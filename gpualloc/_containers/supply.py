@@ -21,6 +21,8 @@ from .chunks import LARGEST_SLAB_SIZE, OWN, chunk_bytes, code_in, make_link
 
 LONGEST_SLAB_ROW = 8192
 """In bytes. Chunks from slabs have no jumps, so a row may have only a few."""
+FREE_LISTS = -1
+"""Every row's home while the `Ragged` is reusing."""
 
 
 @device
@@ -41,12 +43,17 @@ def _scrape(origin: int, table: int, rows: int, row: int, least: I32) -> int:
         link = slabs.reuse(origin, table, rows, row, size)
         if link != 0:
             return link
-    return slabs.cut(table - slabs.home_of(rows, row), least) if least <= LARGEST_SLAB_SIZE else 0
+    return slabs.cut(table, slabs.home_of(rows, row), least) if least <= LARGEST_SLAB_SIZE else 0
 
 
 class Supply(NamedTuple):
     home: Callable[[Handle, int, int, int], I32]
-    """(table, rows, row) -> `slabs.home_of` the row, or 0 if chunks are not cut from slabs."""
+    """(table, rows, row) -> `slabs.home_of` the row, FREE_LISTS, or 0 if there are no slabs."""
+    cut: Callable[[Handle, int, int, int, I32, I32], int]
+    """(table, rows, row, home, size) -> the link to a slab's chunk, or 0 if `take` must be asked.
+
+    It can bring a slab, but calls no `malloc`. So it is small enough to inline in a user's loop.
+    """
     take: Callable[[Handle, int, int, int, int, I32, int, int], int]
     """(table, rows, itemsize, row, size, previous link, start) -> the link to a new chunk, or 0.
 
@@ -63,9 +70,27 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
 
     @operation
     def home(h: Handle, table: int, rows: int, row: int) -> I32:
-        if has_slabs & (rows >= slabs.FEWEST_ROWS) and not _is_reusing(table):
-            return slabs.home_of(rows, row)
+        if has_slabs & (rows >= slabs.FEWEST_ROWS):
+            return FREE_LISTS if _is_reusing(table) else slabs.home_of(rows, row)
         return 0
+
+    @operation
+    def grab_nothing(h: Handle, nbytes: I32) -> tuple[int, I32]:
+        return 0, narrow(0)
+
+    grab = strategy.grab or grab_nothing
+
+    @operation
+    def cut_chunk(h: Handle, table: int, rows: int, row: int, home: I32, size: I32) -> int:
+        if home == FREE_LISTS:
+            return slabs.reuse(h.origin, table, rows, row, size)
+        shard, link = slabs.cut_nearby(table, rows, row, home, size)
+        if shard != 0:
+            link, claim = slabs.seek(table, rows, row, shard, size)
+            if claim != 0:
+                slab, nbytes = grab(h, slabs.next_slab_bytes(rows, claim))
+                link = slabs.open_slab(h.origin, table, claim, slab, nbytes, size)
+        return link
 
     @operation
     def take_chunk(
@@ -79,21 +104,21 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
         start: int,
     ) -> int:
         from_slab = has_slabs & (rows >= slabs.FEWEST_ROWS) & (start * itemsize < LONGEST_SLAB_ROW)
-        link, claimed, least = 0, narrow(0), chunks.size_to_hold(itemsize, previous)
+        link, claim, least = 0, narrow(0), chunks.size_to_hold(itemsize, previous)
         if from_slab & (size <= LARGEST_SLAB_SIZE):
             if _is_reusing(table):
                 link = slabs.reuse(h.origin, table, rows, row, size)
             else:
-                link, claimed = slabs.seek(table, rows, row, size)
+                link, claim = slabs.seek(table, rows, row, slabs.home_of(rows, row), size)
         while (link == 0) & (size >= least):  # one loop, so that there is one copy of malloc
-            if claimed:
-                nbytes, alignment = slabs.next_slab_bytes(table, rows, claimed), slabs.UNIT
+            if claim:
+                nbytes, alignment = slabs.next_slab_bytes(rows, claim), slabs.UNIT
             else:
                 nbytes, alignment = chunk_bytes(size), GRANULE
             block = try_malloc(h, nbytes, alignment) if nbytes != 0 else 0
-            if claimed:
-                link = slabs.open_slab(h.origin, table - claimed, block, nbytes, size)
-                claimed = narrow(0)
+            if claim:
+                link = slabs.open_slab(h.origin, table, claim, block, nbytes, size)
+                claim = narrow(0)
                 if link == 0:
                     store_relaxed(table + chunks.REUSING, 1)
             else:
@@ -115,7 +140,7 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
             store_relaxed(table + chunks.REUSING, 1)
         give_back(h, table, rows, row, link)
 
-    return Supply(home, take_chunk, give_back, give_up)
+    return Supply(home, cut_chunk, take_chunk, give_back, give_up)
 
 
 @device

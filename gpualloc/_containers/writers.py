@@ -9,7 +9,7 @@ that was accepted is never lost.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._compiler.registry import device, large
+from .._compiler.registry import device, large, pinned, rare
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
@@ -114,9 +114,9 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
     if count_bits(ballot(warp, is_wanted)) < _WARP_LANES:
         return 0
     if lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
-        link = slabs.cut(table - slabs.home_of(rows, row), _WARP_CHUNK_SIZE)
+        link = slabs.cut(table, slabs.home_of(rows, row), _WARP_CHUNK_SIZE)
         if link == 0:  # that shard is waiting for a slab
-            link = slabs.cut(table - slabs.home_of(rows, row + _FAR_ROWS), _WARP_CHUNK_SIZE)
+            link = slabs.cut(table, slabs.home_of(rows, row + _FAR_ROWS), _WARP_CHUNK_SIZE)
     sync_lanes(warp)
     link = from_lane(warp, link, 0)
     if link == 0:
@@ -151,7 +151,8 @@ class Writers(NamedTuple):
 
 
 def writers_for(strategy: Strategy, supply: Supply) -> Writers:
-    take_chunk, home_of, operation = supply.take, supply.home, strategy.specialise
+    home_of, cut_chunk, take_chunk = supply.home, supply.cut, supply.take
+    operation = strategy.specialise
 
     @operation
     def writer_open(h: Handle, table: int, rows: int, itemsize: int, row: int) -> State:
@@ -160,7 +161,7 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
             tip = fetch_or_relaxed(chunks.tip_address(table, row), OPEN)
             if tip & OPEN:
                 report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
-        link = _first_chunks(table, rows, row, (tip == 0) & (home != 0) & (itemsize <= slabs.UNIT))
+        link = _first_chunks(table, rows, row, (tip == 0) & (home > 0) & (itemsize <= slabs.UNIT))
         if tip == 0:
             room = chunks.slab_capacity(FIRST_SIZE, itemsize) if link != 0 else narrow(0)
             end, limit = wide_product(room, 1), chunks.address_in(h.origin, link) + room * itemsize
@@ -187,16 +188,17 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
             store_relaxed(chunks.tip_address(table, row), link | OPEN)
         return link
 
-    large(find_chunk, max_copies=0)
+    rare(find_chunk)
 
     @operation
     def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> tuple[State, bool]:
         """A header of one word shares its granule with the first items, and is stored with them."""
+        h, table, rows, row = pinned((h, table, rows, w.row))
         header = chains.first_word(link_in(w.link), w.end)
         size = chunks.small_size_after(narrow(w.end) * itemsize, itemsize)
         if (w.home != 0) & (size <= LARGEST_SLAB_SIZE):
-            is_cut, link = slabs.try_cut(table - w.home, size)
-            if is_cut:
+            link = cut_chunk(h, table, rows, row, w.home, size)
+            if link != 0:
                 room = chunks.slab_capacity(size, itemsize)
                 if is_buffered(itemsize):  # the same as below, with less work
                     nbytes = wide_product(shift_left(1, size - 1), slabs.UNIT)
@@ -206,12 +208,12 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
                     chains.write_header(h.origin, link, link_in(w.link), w.end)
                 end = w.end + wide_product(room, 1)
                 return State(w.row, link | OPEN, end, w.first, limit, 0, header, room, w.home), True
-        link = find_chunk(h, table, rows, itemsize, w.row, w.link, w.end)
+        link = find_chunk(h, table, rows, itemsize, row, w.link, w.end)
         if link == 0:
             return State(w.row, w.link, w.end, w.first, 0, 0, 0, narrow(0), narrow(0)), False
         room, end = capacity(code_in(link), itemsize), w.end
         end |= HAS_BLOCKS if is_block(link) else 0
-        home = narrow(0) if _is_long(end + room, itemsize) else home_of(h, table, rows, w.row)
+        home = narrow(0) if _is_long(end + room, itemsize) else home_of(h, table, rows, row)
         limit = chains.first_item(h.origin, link) + room * itemsize
         return State(w.row, link | OPEN, end + room, w.first, limit, 0, header, room, home), True
 

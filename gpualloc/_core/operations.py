@@ -45,8 +45,8 @@ class Operations(NamedTuple):
 
 
 def operations_for(strategy: Strategy) -> Operations:
-    _, _, try_malloc, try_free, block_size, try_resize = strategy
-    operation = strategy.specialise
+    try_malloc, try_free, try_resize = strategy.malloc, strategy.free, strategy.resize
+    block_size, operation = strategy.block_size, strategy.specialise
 
     @operation
     def allocate(h: Handle, nbytes: int, alignment: int) -> int:

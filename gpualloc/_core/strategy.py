@@ -1,4 +1,4 @@
-"""A strategy: the four device functions from which everything else is made."""
+"""A strategy: the few device functions from which everything else is made."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +24,12 @@ class Strategy(NamedTuple):
     """Returns the usable bytes of the live block at an address, or 0."""
     resize: Callable[[Any, int, int], bool]
     """Takes a live block and `nbytes`, and returns whether it now holds them without moving."""
+    grab: Callable[[Any, I32], tuple[int, I32]] | None = None
+    """Takes `nbytes`, and returns a block of roughly that size and its bytes, or two zeros.
+
+    It is small enough to inline anywhere, and fails wherever `malloc` would have to search. The
+    caller must release before another thread may free the block.
+    """
 
     def specialise(self, function: F) -> F:
         """Mark a closure as a device function whose parameter `h` is this strategy's handle."""

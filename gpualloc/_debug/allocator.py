@@ -32,7 +32,7 @@ class Guarded(NamedTuple):
 
 
 def guard(inner: Strategy) -> Guarded:
-    name, handle, inner_malloc, inner_free, inner_size, inner_resize = inner
+    name, handle, inner_malloc, inner_free, inner_size, inner_resize, _ = inner
     name = f"{name}_debug"
     operation = inner._replace(name=name).specialise
 

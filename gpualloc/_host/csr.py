@@ -35,7 +35,7 @@ def source(memory: Access, offsets: Any, values: Any) -> Source:
     findings = memory.scratch(loading.FINDINGS_BYTES)
     memory.zero(findings, loading.FINDINGS_BYTES)
     memory.each(loading.check_offset, offsets.array.size, *as_words(offsets), values.size, findings)
-    words = memory.read(findings, loading.FINDINGS_BYTES).view(np.int64).tolist()
+    words = memory.read_words(findings, loading.FINDINGS_BYTES // 8)
     faults, k, offset, previous, first = words
     if faults:
         offset = offset % (1 << 64) if offsets.array.dtype.kind == "u" else offset
@@ -43,21 +43,13 @@ def source(memory: Access, offsets: Any, values: Any) -> Source:
         if offset > values.size:
             cause = f"past the end of the {values.size} values"
         raise ValueError(f"offsets[{k}] is {offset}, which is {cause}")
-    return Source(offsets, _without_gaps(memory, _locate(memory, values)), first)
+    return Source(offsets, _without_gaps(memory, memory.locate(values)), first)
 
 
 def _as_array(memory: Access, given: Any) -> Any:
     """An object with a NumPy array's attributes, which shares the memory of an array."""
     on_device = hasattr(given, "__cuda_array_interface__")
-    return _locate(memory, given).array if on_device else np.asarray(given)
-
-
-def _locate(memory: Access, given: Any) -> Located:
-    """As `memory.locate`, but with a record's fields, which Numba's array interface leaves out."""
-    found, dtype = memory.locate(given), getattr(given, "dtype", None)
-    if isinstance(dtype, np.dtype) and found.array.dtype != dtype:
-        return Located(lambda: found.array.view(dtype), found.address)
-    return found
+    return memory.locate(given).array if on_device else np.asarray(given)
 
 
 def _has_gaps(array: Any) -> bool:
@@ -68,7 +60,7 @@ def _without_gaps(memory: Access, values: Located) -> Located:
     array = values.array
     if not _has_gaps(array):
         return values
-    (copy,) = memory.new_results((array.size, array.dtype))
+    copy = memory.new_result(array.size, array.dtype)
     addresses = copy.address, values.address
     memory.each(loading.close_up, array.size, *addresses, array.strides[0], array.dtype.itemsize)
     memory.wait()  # until then `values` must stay
@@ -78,14 +70,13 @@ def _without_gaps(memory: Access, values: Located) -> Located:
 def load(memory: Access, h: KernelArgument, table: Table, given: Source) -> None:
     """Fill a table of empty rows."""
     memory.each(KINDS[h._kind].reserve_row, table.rows, h, *table[1:], *as_words(given.offsets))
-    sums = running.add_up(memory, table)
+    offsets = memory.new_result(table.rows + 1, OFFSETS_DTYPE)
+    sums = running.add_up(memory, table, offsets.address)
     if sums.dropped:
         raise HeapExhaustedError(
             f"the heap has no room for {sums.dropped} of the {sums.dropped + sums.total} values; "
             "use a larger heap"
         )
-    (offsets,) = memory.new_results((table.rows + 1, OFFSETS_DTYPE))
-    running.write(memory, sums, offsets.address)
     values = given.values.address + given.first * table.itemsize
     packing.copy(memory, table, sums, offsets.address, values, into_rows=True)
 
@@ -106,7 +97,7 @@ def pack_into(
         raise ValueError("out's offsets and values overlap in memory")
 
     is_narrow = offsets.dtype != OFFSETS_DTYPE
-    wide = memory.new_results((table.rows + 1, OFFSETS_DTYPE))[0] if is_narrow else offsets.place
+    wide = memory.new_result(table.rows + 1, OFFSETS_DTYPE) if is_narrow else offsets.place
     running.write(memory, sums, wide.address)
     packing.copy(memory, table, sums, wide.address, values.place.address)
     if is_narrow:
@@ -151,7 +142,7 @@ class _Target:
         self.place = (
             Located(lambda: array, address)
             if memory.reaches(array)
-            else memory.new_results((length, self.dtype))[0]
+            else memory.new_result(length, self.dtype)
         )
 
     def finish(self) -> Any:

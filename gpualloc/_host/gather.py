@@ -7,7 +7,7 @@ import numpy as np
 from .._compiler.dtypes import fingerprint
 from .._compiler.handle_type import KernelArgument
 from .._containers import chunks
-from .._containers.offsets import Table, add_up
+from .._containers.offsets import Table
 from .._containers.packing import pack
 from .._linked.kinds import KINDS
 from .._memory import Access, Located
@@ -30,7 +30,7 @@ def gather(
     item = dtype.itemsize, fingerprint(dtype)
     arguments = h, table, rows, *item, *as_words(addresses), *as_words(counts)
     memory.each(KINDS[h._kind].enter_block, rows, *arguments)
-    refusals, address, count, usable = memory.read(table, chunks.TIPS).view(np.int64).tolist()
+    refusals, address, count, usable = memory.read_words(table, chunks.TIPS // 8)
     if refusals:
         cause = f"{count} items of {dtype} pass the end of the {usable} bytes at {address:#x}"
         if found := find_list(memory, epoch, address, usable):
@@ -41,8 +41,7 @@ def gather(
         if count < 0:
             cause = f"the count for {address:#x} is {count}"
         raise ValueError(f"cannot gather {refusals} of the {rows} blocks: {cause}")
-    entered = Table(origin, table, rows, dtype.itemsize)
-    packed = pack(memory, entered, add_up(memory, entered), dtype)
+    packed = pack(memory, Table(origin, table, rows, dtype.itemsize), dtype)
     memory.wait()  # until then the table must stay
     return packed
 

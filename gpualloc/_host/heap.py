@@ -479,9 +479,10 @@ class Heap(KernelArgument):
         return memory
 
     @contextlib.contextmanager
-    def _access(self, stream: Any) -> Iterator[Access]:
+    def _access(self, stream: Any, ahead: bool = False) -> Iterator[Access]:
         # A debug heap reads its blocks' own bytes, so it waits for every stream.
-        with self._lock, self._open_memory().access(None if self.debug else stream) as memory:
+        stream = None if stream is None or self.debug else stream
+        with self._lock, self._open_memory().access(stream, ahead) as memory:
             while self._abandoned:
                 p, epoch = self._abandoned.popleft()
                 if epoch == self._epoch:

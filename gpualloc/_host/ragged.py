@@ -1,5 +1,6 @@
 """Rows of different lengths, filled by kernels and exported in one piece."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -350,7 +351,7 @@ class Ragged(ContainerArgument, Container):
         """
         with self._tenancy.access(stream) as memory:
             self._require_current()
-            return int(memory.read(self._table + chunks.DROPPED, 8).view(np.int64)[0])
+            return memory.read_words(self._table + chunks.DROPPED, 1)[0]
 
     def lengths(self, *, stream: Any = None) -> Any:
         """Count the items in each row.
@@ -365,8 +366,8 @@ class Ragged(ContainerArgument, Container):
             InvalidWriterError: A writer was never closed.
         """
         with self._tenancy.access(stream) as memory:
-            self._add_up(memory, partial=True)
-            (lengths,) = memory.new_results((self._rows, np.dtype(np.int64)))
+            _require_fit(True, offsets.add_up(memory, self._as_table()))
+            lengths = memory.new_result(self._rows, np.dtype(np.int64))
             memory.each(offsets.write_length, self._rows, *self._as_table()[1:], lengths.address)
             return lengths.array
 
@@ -397,11 +398,12 @@ class Ragged(ContainerArgument, Container):
             offsets, values = r.to_csr()
             largest = cupy.asarray(values).max()
         """
-        with self._tenancy.access(stream) as memory:
-            sums = self._add_up(memory, partial)
-            if out is not None:
-                return csr.pack_into(memory, self._as_table(), sums, self._dtype, out)
-            return pack(memory, self._as_table(), sums, self._dtype)
+        with self._tenancy.access(stream, ahead=True) as memory:
+            table, require_fit = self._as_table(), functools.partial(_require_fit, partial)
+            if out is None:
+                return pack(memory, table, self._dtype, require_fit)
+            require_fit(sums := offsets.add_up(memory, table))
+            return csr.pack_into(memory, table, sums, self._dtype, out)
 
     def to_list(self, *, partial: bool = False, stream: Any = None) -> list[list[Any]]:
         """Copy the rows to the host, as Python lists.
@@ -513,21 +515,6 @@ class Ragged(ContainerArgument, Container):
         self._require_current()
         return offsets.Table(self._handle.origin, self._table, self._rows, self._dtype.itemsize)
 
-    def _add_up(self, memory: Access, partial: bool) -> offsets.Sums:
-        """The rows' total length, or an error if they are not fit for an export."""
-        sums = offsets.add_up(memory, self._as_table())
-        if sums.open_rows:
-            raise InvalidWriterError(
-                f"a writer was never closed on {sums.open_rows} of the rows, such as row "
-                f"{sums.an_open_row}; call w.close() on every path through the kernel"
-            )
-        if sums.dropped and not partial:
-            raise HeapExhaustedError(
-                f"the heap ran out, and the Ragged dropped {sums.dropped} of its items; "
-                "use a larger heap, or partial=True to export the rest"
-            )
-        return sums
-
     def _free_rows(self, memory: Access) -> None:
         self._require_current()
         free_each, h = KINDS[self._kind].rows.free_each, self._tenancy.heap
@@ -537,3 +524,17 @@ class Ragged(ContainerArgument, Container):
     def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         offsets, values = self.to_csr(partial=partial, stream=stream)
         return to_host(offsets), to_host(values)
+
+
+def _require_fit(partial: bool, sums: offsets.Sums) -> None:
+    """Raise unless the rows are fit for an export."""
+    if sums.open_rows:
+        raise InvalidWriterError(
+            f"a writer was never closed on {sums.open_rows} of the rows, such as row "
+            f"{sums.an_open_row}; call w.close() on every path through the kernel"
+        )
+    if sums.dropped and not partial:
+        raise HeapExhaustedError(
+            f"the heap ran out, and the Ragged dropped {sums.dropped} of its items; "
+            "use a larger heap, or partial=True to export the rest"
+        )

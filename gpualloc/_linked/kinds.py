@@ -21,6 +21,7 @@ from .._core.operations import Operations, operations_for
 from .._core.strategy import Strategy
 from .._debug.allocator import guard
 from .._scatter import allocator as scatter
+from .._scatter import runs
 from .._scatter.layout import Layout
 
 
@@ -52,7 +53,13 @@ def _kind(strategy: Strategy, debug: bool) -> Kind:
 
 
 _SCATTER = Strategy(
-    "scatter", Layout, scatter.malloc, scatter.free, scatter.block_size, scatter.resize
+    "scatter",
+    Layout,
+    scatter.malloc,
+    scatter.free,
+    scatter.block_size,
+    scatter.resize,
+    runs.take_next,
 )
 _CIRCULAR = Strategy(
     "circular", Ring, circular.malloc, circular.free, circular.block_size, circular.resize

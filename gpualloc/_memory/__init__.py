@@ -42,6 +42,9 @@ class Access(Protocol):
     """How many consecutive indices of `each` run together as a warp."""
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
+    def read_words(self, address: int, count: int) -> list[int]:
+        """A few 64-bit words."""
+
     def write(self, address: int, data: NDArray[Any]) -> None: ...
     def zero(self, address: int, nbytes: int) -> None: ...
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
@@ -63,8 +66,8 @@ class Access(Protocol):
     def scratch(self, nbytes: int) -> int:
         """The address of such memory, which lasts until the next call of this."""
 
-    def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
-        """A 1-d array there for each length and dtype, to be given to the user."""
+    def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
+        """A 1-d array there, to be given to the user."""
 
     def locate(self, given: Any) -> Located:
         """An array, or a copy of it, where the heap's tasks can read it."""
@@ -78,8 +81,11 @@ class Memory(Protocol):
 
     address: int
 
-    def access(self, stream: Any) -> Any:
-        """A context manager that waits for work in flight, and yields an `Access`."""
+    def access(self, stream: Any, ahead: bool = False) -> Any:
+        """A context manager that waits for work in flight, and yields an `Access`.
+
+        With `ahead` the GPU may do that waiting, so that the host can queue its work meanwhile.
+        """
 
     def require_usable_by_kernels(self) -> None: ...
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...

@@ -23,6 +23,7 @@ from .driver import (
     stream_handle,
 )
 from .gpu_access import StreamAccess, Workspace
+from .gpu_streams import ContextEvent
 from .gpu_view import DeviceView
 from .limits import OLDEST_CAPABILITY, share_of_free
 
@@ -70,6 +71,7 @@ class DeviceMemory:
         # At exit the driver reclaims everything, and may already have shut down.
         weakref.finalize(self, _release, address, self._buffer, self._context).atexit = False
         self._workspace = Workspace(nbytes, tuple(cuda.gpus[device].compute_capability))
+        self._all_work = ContextEvent()
 
     def _require_mapped(self) -> None:
         if _buffer_id(self.address) != self._buffer:
@@ -88,25 +90,31 @@ class DeviceMemory:
             )
 
     @contextlib.contextmanager
-    def access(self, stream: Any) -> Iterator[StreamAccess]:
+    def access(self, stream: Any, ahead: bool = False) -> Iterator[StreamAccess]:
         handle = 0 if stream is None else stream_handle(stream)
         self._require_mapped()
         is_current = int(checked(driver.cuCtxGetCurrent())) == int(self._context)
         with contextlib.nullcontext() if is_current else cuda.gpus[self._device]:
-            if stream is None:
-                self._workspace.results.wait_for_the_device(
-                    lambda: checked(driver.cuCtxSynchronize())
-                )
-            else:
-                checked(driver.cuStreamSynchronize(handle))
             access = StreamAccess(handle, self._workspace)
             try:
+                if stream is not None:
+                    checked(driver.cuStreamSynchronize(handle))
+                elif ahead and self._all_work.event is not None:
+                    self._workspace.results.wait_for_the_device(
+                        lambda: access.follow(self._all_work.record())
+                    )
+                else:
+                    self._workspace.results.wait_for_the_device(_wait_for_the_device)
                 yield access
             finally:
                 access.wait()
 
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
-        return DeviceView.over(address, shape, dtype, owner=self)
+        return DeviceView.over(address, shape, dtype, self, cuda.current_context())
+
+
+def _wait_for_the_device() -> None:
+    checked(driver.cuCtxSynchronize())
 
 
 def _buffer_id(address: int) -> int | None:

@@ -1,8 +1,6 @@
 """The host's reads, writes and launches on one stream."""
 
 import ctypes
-import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +9,14 @@ from cuda.bindings import driver
 from numba import cuda
 from numpy.typing import NDArray
 
-from .._base.sizes import round_up
 from .._compiler.handle_type import KernelArgument
 from .._compiler.tasks import as_words
 from . import Ints, Located, Work
 from .driver import checked
-from .gpu_results import Results
+from .gpu_results import Loan, Results
 from .gpu_tasks import Launcher
-from .gpu_view import DeviceView
 
-_VALUES_AT_ONCE, _ALIGNMENT, _MAILBOX_BYTES = 1 << 20, 512, 4096
+_VALUES_AT_ONCE, _MAILBOX_BYTES = 1 << 20, 4096
 
 
 class Workspace:
@@ -29,13 +25,12 @@ class Workspace:
     def __init__(self, heap_bytes: int, capability: tuple[int, int]) -> None:
         self.launcher = Launcher(capability)
         self.results = Results(limit=heap_bytes + heap_bytes // 8)
-        self.scratch: tuple[Any, int] | None = None
-        self.mailbox = cuda.pinned_array(_MAILBOX_BYTES, np.uint8)
+        self.scratch: Loan | None = None
+        self.mailbox = np.asarray(cuda.pinned_array(_MAILBOX_BYTES, np.uint8))
         """Host memory that kernels can reach, which is quicker than a copy for a few bytes."""
         self.mailbox_address = int(self.mailbox.ctypes.data)
-        self.mailbox_words = (ctypes.c_int64 * StreamAccess.lanes).from_address(
-            self.mailbox_address
-        )
+        words = ctypes.c_int64 * (_MAILBOX_BYTES // 8)
+        self.mailbox_words = words.from_address(self.mailbox_address)
 
 
 class StreamAccess:
@@ -53,17 +48,25 @@ class StreamAccess:
         self._start(result)
         self.wait()
 
+    def follow(self, event: Any) -> None:
+        """Make all later work wait for an event, while the host goes on."""
+        self._start(driver.cuStreamWaitEvent(self._stream, event, 0))
+
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         if nbytes <= _MAILBOX_BYTES:
-            self._finish(
-                driver.cuMemcpyDtoHAsync(
-                    self._workspace.mailbox_address, address, nbytes, self._stream
-                )
-            )
-            return np.array(self._workspace.mailbox[:nbytes])
+            self._to_mailbox(address, nbytes)
+            return self._workspace.mailbox[:nbytes].copy()
         data = np.empty(nbytes, np.uint8)
         self._finish(driver.cuMemcpyDtoHAsync(data.ctypes.data, address, nbytes, self._stream))
         return data
+
+    def read_words(self, address: int, count: int) -> list[int]:
+        self._to_mailbox(address, 8 * count)
+        return self._workspace.mailbox_words[:count]
+
+    def _to_mailbox(self, address: int, nbytes: int) -> None:
+        mailbox = self._workspace.mailbox_address
+        self._finish(driver.cuMemcpyDtoHAsync(mailbox, address, nbytes, self._stream))
 
     def write(self, address: int, data: NDArray[Any]) -> None:
         self._finish(driver.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, self._stream))
@@ -108,37 +111,28 @@ class StreamAccess:
             checked(driver.cuStreamSynchronize(self._stream))
 
     def new_bytes(self, nbytes: int) -> tuple[Any, int]:
-        return self._results.take(nbytes)
+        loan = self._results.take(nbytes)
+        return loan, loan.address
 
     def scratch(self, nbytes: int) -> int:
-        if self._workspace.scratch is None or self._workspace.scratch[0].size < nbytes:
-            self._workspace.scratch = self.new_bytes(nbytes)
-        return self._workspace.scratch[1]
+        if self._workspace.scratch is None or self._workspace.scratch.size < nbytes:
+            self._workspace.scratch = self._results.take(nbytes)
+        return self._workspace.scratch.address
 
-    def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
-        sizes = (round_up(length * dtype.itemsize, _ALIGNMENT) for length, dtype in forms)
-        *starts, total = itertools.accumulate(sizes, initial=0)
-        memory, address = self._results.take(total)
-        return [
-            Located(functools.partial(_part, memory, start, *form), address + start)
-            for start, form in zip(starts, forms, strict=True)
-        ]
+    def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
+        loan = self._results.take(length * dtype.itemsize)
+        return Located(lambda: loan.array((length,), dtype), loan.address)
 
     def reaches(self, given: Any) -> bool:
         return hasattr(given, "__cuda_array_interface__")
 
     def locate(self, given: Any) -> Located:
         if self.reaches(given):
-            array = cuda.as_cuda_array(given)
+            array, dtype = cuda.as_cuda_array(given), getattr(given, "dtype", None)
+            if isinstance(dtype, np.dtype) and dtype != array.dtype:
+                array = array.view(dtype)  # Numba's array interface leaves out a record's fields
             return Located(lambda: array, int(array.__cuda_array_interface__["data"][0]))
         array = np.ascontiguousarray(given)
-        memory, address = self.new_bytes(max(array.nbytes, 1))
-        self.write(address, array)
-        return Located(
-            lambda: DeviceView(array.shape, array.strides, array.dtype, gpu_data=memory), address
-        )
-
-
-def _part(memory: Any, start: int, length: int, dtype: np.dtype[Any]) -> DeviceView:
-    part = memory.view(start, start + length * dtype.itemsize)
-    return DeviceView((length,), (dtype.itemsize,), dtype, gpu_data=part)
+        loan = self._results.take(array.nbytes)
+        self.write(loan.address, array)
+        return Located(lambda: loan.array(array.shape, array.dtype), loan.address)

@@ -4,18 +4,26 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from .._base.errors import HeapExhaustedError
 from .._base.sizes import format_size, round_up
 from .._compiler.runtime import CudaAPIError
-from .driver import OUT_OF_MEMORY, free_and_total_bytes, numba_pointer
+from .driver import OUT_OF_MEMORY, free_and_total_bytes
+from .gpu_view import DeviceView
 
-_MOST_SPARES, _SMALLEST = 6, 1 << 16
+_MOST_SPARES, _SMALLEST = 8, 1 << 16
 
 
-class _Loan:
-    """Every array over a result's memory refers to this."""
+class Loan:
+    """Memory from the pool. It goes back when this, and every array over it, has been dropped."""
+
+    def __init__(self, context: Any, address: int, size: int) -> None:
+        self._context, self.address, self.size = context, address, size
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
+        return DeviceView.over(self.address, shape, dtype, self, self._context)
 
 
 class Results:
@@ -36,8 +44,7 @@ class Results:
         wait()
         self._waits_ended = self._waits_begun
 
-    def take(self, nbytes: int) -> tuple[Any, int]:
-        """Numba's pointer to at least this much memory, and its address."""
+    def take(self, nbytes: int) -> Loan:
         nbytes = max(nbytes, _SMALLEST)
         memory = self._take_spare(nbytes)
         if memory is None:
@@ -45,9 +52,10 @@ class Results:
                 memory = self._allocate(round_up(nbytes, 1 << nbytes.bit_length() - 5))
             except HeapExhaustedError:
                 memory = self._allocate(nbytes)
-        loan, address = _Loan(), int(memory.device_pointer_value)
-        weakref.finalize(loan, Results._keep, weakref.ref(self), address, memory).atexit = False
-        return numba_pointer(self._context, address, nbytes, owner=loan), address
+        loan = Loan(self._context, int(memory.device_pointer), nbytes)
+        finaliser = weakref.finalize(loan, Results._keep, weakref.ref(self), loan.address, memory)
+        finaliser.atexit = False
+        return loan
 
     def _allocate(self, nbytes: int) -> Any:
         """New memory from Numba. The spares are given up if it cannot be had otherwise."""

@@ -95,27 +95,38 @@ def checked_outside_capture(result: tuple[Any, ...]) -> Any:
     return checked(result)
 
 
+class ContextEvent:
+    """An event that follows all the work of the current context, on every stream."""
+
+    def __init__(self) -> None:
+        self._gpu, self.event = Gpu(), None
+        """None if the driver is too old for that."""
+        if checked(driver.cuDriverGetVersion()) >= 12050:  # the first with cuCtxRecordEvent
+            self.event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            weakref.finalize(self, _destroy, self._gpu, self.event).atexit = False
+
+    def record(self) -> Any:
+        checked_outside_capture(driver.cuCtxRecordEvent(self._gpu._handle, self.event))
+        return self.event
+
+
 class GpuWork:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._patient_until = gpu, 0.0
-        self._event = None
-        if checked(driver.cuDriverGetVersion()) >= 12050:  # the first with cuCtxRecordEvent
-            with gpu.current():
-                untimed = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
-                self._event = checked(driver.cuEventCreate(untimed))
-            weakref.finalize(self, _destroy, gpu, self._event).atexit = False
+        with gpu.current():
+            self._mark = ContextEvent()
 
     def mark(self) -> None:
-        if self._event is not None:
+        if self._mark.event is not None:
             with self._gpu.outside_capture():
-                checked_outside_capture(driver.cuCtxRecordEvent(self._gpu._handle, self._event))
+                self._mark.record()
             self._patient_until = time.perf_counter() + _PATIENCE_SECONDS
 
     def has_passed_mark(self) -> bool:
-        if self._event is None:
+        if self._mark.event is None:
             return False
         with self._gpu.outside_capture():
-            while (result := driver.cuEventQuery(self._event))[0] == _NOT_READY:
+            while (result := driver.cuEventQuery(self._mark.event))[0] == _NOT_READY:
                 if time.perf_counter() > self._patient_until:
                     return False
         checked_outside_capture(result)

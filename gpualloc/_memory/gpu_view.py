@@ -20,11 +20,11 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
 
     @classmethod
     def over(
-        cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object
+        cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, context: Any
     ) -> "DeviceView":
         strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         nbytes = dtype.itemsize * math.prod(shape)
-        pointer = numba_pointer(cuda.current_context(), address, nbytes, owner=owner)
+        pointer = numba_pointer(context, address, nbytes, owner=owner)
         return cls(shape, tuple(strides), dtype, gpu_data=pointer)
 
     def __dlpack_device__(self) -> tuple[int, int]:

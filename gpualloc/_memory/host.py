@@ -66,7 +66,7 @@ class HostMemory:
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
 
     @contextlib.contextmanager
-    def access(self, stream: Any) -> Iterator["HostMemory"]:
+    def access(self, stream: Any, ahead: bool = False) -> Iterator["HostMemory"]:
         yield self
 
     def require_usable_by_kernels(self) -> None:
@@ -77,6 +77,9 @@ class HostMemory:
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         return host_array(address, (nbytes,), np.dtype(np.uint8)).copy()
+
+    def read_words(self, address: int, count: int) -> list[int]:
+        return (ctypes.c_int64 * count).from_address(address)[:]
 
     def write(self, address: int, data: NDArray[Any]) -> None:
         ctypes.memmove(address, data.ctypes.data, data.nbytes)
@@ -127,8 +130,8 @@ class HostMemory:
         self._scratch, address = self.new_bytes(nbytes)
         return address
 
-    def new_results(self, *forms: tuple[int, np.dtype[Any]]) -> list[Located]:
-        return [self.locate(np.empty(length, dtype)) for length, dtype in forms]
+    def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
+        return self.locate(np.empty(length, dtype))
 
     def reaches(self, given: Any) -> bool:
         return True

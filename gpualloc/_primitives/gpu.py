@@ -88,6 +88,15 @@ def pause(builder: Any) -> None:
     _ptx(builder, "nanosleep.u32 200;", ir.VoidType())
 
 
+def pinned(builder: Any, value: Any) -> Any:
+    """A copy of an integer, or of nested tuples of them, that the compiler cannot see through."""
+    if isinstance(value.type, ir.IntType):
+        return _ptx(builder, f"mov.b{value.type.width} $0, $1;", value.type, value)
+    for k in range(len(value.type.elements)):
+        value = builder.insert_value(value, pinned(builder, builder.extract_value(value, k)), k)
+    return value
+
+
 def entropy(builder: Any) -> Any:
     # The clocks of different multiprocessors run nearly in step, so each gets its own offset.
     # Its number is read with inline PTX, so that the compiler does not keep it in a register.

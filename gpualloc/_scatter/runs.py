@@ -20,6 +20,7 @@ from .._primitives.atomics import (
     load_acquire,
     load_relaxed,
     store32_relaxed,
+    store_relaxed,
     store_release,
 )
 from .._primitives.instruction import I32
@@ -48,6 +49,7 @@ from .layout import (
     hint_of,
     hinted,
     list_start,
+    page_address,
     state_address,
 )
 from .states import CLASS_SHIFT, RUN_HEAD, RUN_TAIL, class_in, count_in
@@ -59,6 +61,8 @@ _TAIL_STATE = RUN_TAIL << CLASS_SHIFT | 1
 # sweeps before _EVERY_TILE, a thread that loses a race jumps a hashed distance, so that a crowd
 # spreads out. Sweep _EVERY_TILE skips no tile, and _FIRST_FIT also tries the spans between tiles.
 _EVERY_TILE, _FIRST_FIT = 4, 5
+_ROUNDED_UP_FROM = 1 << 17
+"""From this size, a grab of half a page gets a whole one. That is for the largest default page."""
 
 
 @device
@@ -89,6 +93,22 @@ def allocate(h: Layout, length: I32) -> I32:
             end = narrow(end - smaller(jump, divide(end, length)) * length)
     store32_relaxed(cursor, 0)
     return NO_PAGE
+
+
+@device
+def take_next(h: Layout, nbytes: I32) -> tuple[int, I32]:
+    """The strategy's `grab`: the free pages at the next ticket, with no search."""
+    if nbytes < max(shift_right(h.page_size, 1), smaller(h.page_size, _ROUNDED_UP_FROM)):
+        return 0, narrow(0)
+    length = narrow(shift_right(nbytes - 1, h.page_shift) + 1)
+    ticket = smaller(fetch_add32_relaxed(cursor_address(h, 0, RUN_TAIL), length), h.page_count)
+    head = narrow(h.page_count - ticket - length)
+    end = _take_until_refused(h, head, head + length, _HEAD_STATE) if head >= 0 else head
+    if end == head:
+        return 0, narrow(0)
+    _clear_hints(h, head, end)
+    store_relaxed(state_address(h, head) + RUN_LENGTH_OFFSET, end - head)
+    return page_address(h, head), shift_left(end - head, h.page_shift)
 
 
 @task
@@ -180,6 +200,16 @@ def _take(h: Layout, first: I32, end: I32, first_state: int) -> I32:
     On failure it gives back the pages that it took. Because it takes the lowest first, the highest
     of several overlapping claims always succeeds.
     """
+    page = _take_until_refused(h, first, end, first_state)
+    if page == end:
+        _clear_hints(h, first, end)
+    elif page > first:
+        _give_back(h, first, page, first_state)
+    return page
+
+
+@device
+def _take_until_refused(h: Layout, first: I32, end: I32, first_state: int) -> I32:
     page, expected = first, 0
     while page < end:
         # Acquire: the page's last user has finished with its bytes.
@@ -190,14 +220,16 @@ def _take(h: Layout, first: I32, end: I32, first_state: int) -> I32:
         elif count_in(seen) == 0:
             expected = seen
         else:
-            if page > first:
-                _give_back(h, first, page, first_state)
-            return page
-    while first < page:
-        word, bits = _free_hints(h, first, page)
+            break
+    return page
+
+
+@device
+def _clear_hints(h: Layout, first: I32, end: I32) -> None:
+    while first < end:
+        word, bits = _free_hints(h, first, end)
         clear_bits(h, word, bits)
         first = narrow((first | IN_REGION) + 1)
-    return page
 
 
 @device

@@ -110,6 +110,53 @@ def test_containers_compile_for_the_oldest_gpu_without_spills():
     assert offline.compile_kernel(_use_containers, signature, (7, 5)).spilled_bytes == 0
 
 
+def _write_rows(r, h, values):
+    i = cuda.grid(1)
+    w = r.writer(i)
+    for k in range(values[i]):
+        if values[k] > i:
+            w.append(k)
+    w.close()
+
+
+def _append_to_rows(r, h, values):
+    r.append(values[cuda.grid(1)], 1)
+
+
+def _compile_for_rows(kernel, capability=(9, 0), **options):
+    h, values = _signature().args
+    signature = types.void(ragged_type(h, types.int32), h, values)
+    return offline.compile_kernel(kernel, signature, capability, **options)
+
+
+@pytest.mark.parametrize("kernel", [_write_rows, _append_to_rows])
+def test_a_rows_rare_path_costs_its_kernel_no_registers(kernel):
+    compiled = _compile_for_rows(kernel)
+    assert compiled.registers <= 48 and compiled.spilled_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"), [({"max_registers": 24}, 24), ({"launch_bounds": (1024, 2)}, 32)]
+)
+def test_the_rare_path_keeps_to_a_kernels_limit_on_registers(options, limit):
+    assert _compile_for_rows(_write_rows, **options).registers <= limit
+
+
+@pytest.mark.parametrize("lto", [True, False])
+def test_a_writer_compiles_for_a_profiler(lto):
+    assert b".debug_line" in _compile_for_rows(_write_rows, lineinfo=True, lto=lto).cubin
+
+
+def test_the_rare_path_does_not_inflate_a_shared_malloc():
+    write, allocate = (cuda.jit(each, device=True) for each in (_write_rows, _allocate_often))
+
+    def kernel(r, h, values):
+        write(r, h, values)
+        allocate(h, values)
+
+    assert _compile_for_rows(kernel).registers <= 104
+
+
 def test_the_packages_own_kernels_compile_for_the_oldest_gpu():
     for task in tasks.TASKS:
         if not task.__qualname__.startswith(("circular_", "scatter_debug_")):

@@ -59,5 +59,5 @@ def test_a_seeded_fault_that_blocks_is_caught(fault, record_property):
 def test_the_replay_command_prints_each_step():
     steps = python("-m", "tests.explorer", "row-two-cuts", "1x2.0x1").stdout.splitlines()
     assert [line[:6] for line in steps[:3]] == ["lane 1", "lane 1", "lane 0"]
-    assert sum(" try_cut:" in line for line in steps) == 2
+    assert sum(" _advance:" in line for line in steps) == 2
     assert steps[-1] == "every check passed"

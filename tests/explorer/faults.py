@@ -82,7 +82,23 @@ FAULTS = {
     ],
     "a blocked run is not rolled back": [
         "overlapping-runs",
-        (RUNS, "if page > head:", "if False:"),
+        (RUNS, "elif page > first:", "elif False:"),
+    ],
+    "a lane keeps its stretch of a run that failed": [
+        "warp-run-against-run",
+        (RUNS, "if has_all and not is_whole:", "if False:"),
+    ],
+    "a warp's run keeps its head though it failed": [
+        "warp-run-against-run",
+        (RUNS, "elif lane == 0:", "elif False:"),
+    ],
+    "a warp's run needs only its first lane's stretch": [
+        "warp-run-against-run",
+        (RUNS, "ballot(WHOLE_WARP, not has_all) == 0", "ballot(WHOLE_WARP, not has_all) & 1 == 0"),
+    ],
+    "a grab counts pages that it did not get": [
+        "grab-gets-too-few",
+        (RUNS, "shift_left(end - head, h.page_shift)", "shift_left(length, h.page_shift)"),
     ],
     "a run's pages are given back by a store": [
         "page-becomes-a-run",

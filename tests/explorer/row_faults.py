@@ -79,40 +79,40 @@ _APPENDS = {
     ],
 }
 
-_CLAIM = "fetch_or_acquire(cursor + _SLAB_COUNT, _CLAIMED)"
+_CLAIM = "fetch_or_acquire(_cursor(table, shard) + _SLAB_COUNT, _CLAIMED)"
 _SET_BACK = "fetch_or_relaxed(cursor, _LOW_MASK)"
 _SLABS = {
     "a cursor moves by a load and a store": [
         "row-two-cuts",
         (
             SLABS,
-            "fetch_add_consume(cursor, wide_product(units, _ONE_UNIT))",
-            _in_two_steps("cursor", "old + units * _ONE_UNIT"),
+            "fetch_add_consume(cursor, wide_product(_units(size), _ONE_UNIT))",
+            _in_two_steps("cursor", "old + _units(size) * _ONE_UNIT"),
         ),
     ],
     "a chunk passes its slab's end": [
         "row-cut-passes-the-end",
-        (SLABS, "_units_left(word) >= units", "_units_left(word) > 0"),
+        (SLABS, "return _units_left(word) >= _units(size)", "return _units_left(word) > 0"),
     ],
     "a shard is not claimed": [
         "row-first-slab",
-        (SLABS, _CLAIM, "load_acquire(cursor + _SLAB_COUNT)"),
+        (SLABS, _CLAIM, "load_acquire(_cursor(table, shard) + _SLAB_COUNT)"),
     ],
     "a shard is claimed by a load and a store": [
         "row-first-slab",
-        (SLABS, _CLAIM, _in_two_steps("cursor + _SLAB_COUNT", "old | _CLAIMED")),
+        (SLABS, _CLAIM, _in_two_steps("_cursor(table, shard) + _SLAB_COUNT", "old | _CLAIMED")),
     ],
     "no second look after a claim": [
         "row-first-slab",
-        (SLABS, "elif _is_spent(cursor):", "elif True:"),
+        (SLABS, "elif _is_spent(_cursor(table, shard)):", "elif True:"),
     ],
     "a needless claim is kept": [
         "row-first-slab",
-        (SLABS, "store_release(cursor + _SLAB_COUNT, count)", "pass"),
+        (SLABS, "store_release(_cursor(table, shard) + _SLAB_COUNT, count)", "pass"),
     ],
     "a slab's first chunk stays on the cursor": [
         "row-first-slab",
-        (SLABS, "wide_product(shift_left(1, size - 1), _ONE_UNIT)", "0"),
+        (SLABS, " + wide_product(_units(size), _ONE_UNIT)", ""),
     ],
     "a shard takes a slab after its last": [
         "row-after-the-last-slab",
@@ -125,6 +125,18 @@ _SLABS = {
     "a Ragged that is reusing takes slabs": [
         "row-reusing-takes-no-slab",
         (SUPPLY, "if _is_reusing(table):", "if False:"),
+    ],
+    "a Ragged that is reusing cuts from its shards": [
+        "row-reusing-takes-no-slab",
+        (SUPPLY, "FREE_LISTS if _is_reusing(table) else ", ""),
+    ],
+    "a slab is taken to be as large as was asked": [
+        "row-fewer-pages-than-asked",
+        (
+            SUPPLY,
+            "claim, slab, nbytes, size",
+            "claim, slab, slabs.next_slab_bytes(rows, claim), size",
+        ),
     ],
     "a cursor is never set back": ["row-cursor-near-wrapping", (SLABS, _SET_BACK, "pass")],
     "a cursor is set back by an add": [

@@ -27,7 +27,7 @@ class Pieces:
         if len(set(self.slab_ranges)) != len(self.slab_ranges):
             raise Violation("a slab is listed twice")
         shards = range(self.slabs._shards(rows) if listed else 0)
-        self.cursors = [table - self.slabs._distance(rows, shard) for shard in shards]
+        self.cursors = [self.slabs._cursor(table, 1 + shard) for shard in shards]
 
     def _block(self, address, owner):
         if address not in self.world.owned:

@@ -19,6 +19,7 @@ from .rows import (
     RowScenario,
 )
 from .scenarios import apart, give, take, together
+from .world import HALF, PAGE
 
 
 def _calls(name):
@@ -103,6 +104,7 @@ _APPENDS = [
 ]
 
 _OWES_LITTLE = ((SLABS, "_MOST_OWED", 1),)
+_TWO_PAGES = (SLABS, "_SLAB_BYTES_A_ROW", 256), (SLABS, "_USUAL_SLAB_BYTES", 2 * PAGE)
 _NEAR_WRAPPING = (1 << 26) - 2
 """Two more failed cuts of one unit, and the count of units left is the least that it can be."""
 _SLABS = [
@@ -115,6 +117,24 @@ _SLABS = [
     race("three-seek", cut(8), apart(append(0), append(1), append(2)), 1),
     race("lanes-seek", (), together(append(0), append(1)) + apart(append(2)), 1),
     race("other-shard", (), apart(append(0), append(1), append(32)), 1, rows=TWO_SHARDS),
+    race("next-shard", cut(8) + append(63), apart(append(0, 1), append(2)), 2, rows=TWO_SHARDS),
+    race("pages-for-a-slab", (), apart(append(0), append(1)), 2, constants=_TWO_PAGES),
+    race(
+        "pages-against-malloc",
+        (),
+        apart(write(0, 1), take(PAGE)),
+        2,
+        pages=4,
+        heap_steps=True,
+        constants=_TWO_PAGES,
+    ),
+    race(
+        "fewer-pages-than-asked",
+        take(HALF, 3) + give(1, 2),
+        apart(write(0, 1), give(3)),
+        pages=3,
+        constants=_TWO_PAGES,
+    ),
     race("last-slab", cut(16), apart(append(0), append(1)), 2),
     race("after-the-last-slab", cut(24), apart(append(0), append(1)), 2),
     tight("no-room-for-a-slab", full_heap(2), apart(append(0), append(1)), 2, pages=1),
@@ -261,9 +281,10 @@ ROW_SCENARIOS = {s.name: s for s in _APPENDS + _SLABS + _GIVING_UP + _WRITERS + 
 _WHOLE_WARPS = (
     (CHUNKS, "LARGEST_SLAB_SIZE", 6),
     (SLABS, "_SLAB_BYTES_A_ROW", 64),
+    (SLABS, "_USUAL_SLAB_BYTES", 2048),
     (SLABS, "_ROWS_IN_A_GROUP", 32),
 )
-"""Slabs of 1 and 2 KiB, which hold the first chunks of 32 lanes, and several groups of rows."""
+"""Slabs of 2 KiB, which hold the first chunks of 32 lanes, and several groups of rows."""
 
 
 def random_row_scenario(seed):

@@ -29,6 +29,7 @@ _SMALL = (
     (SLABS, "_MOST_SHARDS", 2),
     (SLABS, "_SLABS_IN_A_SHARD", 3),
     (SLABS, "_SLAB_BYTES_A_ROW", 8),
+    (SLABS, "_USUAL_SLAB_BYTES", 256),
     (SLABS, "_ROWS_IN_A_GROUP", 256),
     (CHUNKS, "LARGEST_SLAB_SIZE", 3),
     (APPENDING, "_MOST_EXCESS", 1),
@@ -104,7 +105,9 @@ class RowWorld(World):
         """With `is_patient`, threads wait for each other as long as in the shipped source."""
         waits = () if is_patient else _IMPATIENT
         operations = _load((*_SMALL, *waits, *scenario.constants, *faults))
-        watched = operations.strategy._replace(malloc=self._malloc, free=self._try_free)
+        watched = operations.strategy._replace(
+            malloc=self._malloc, free=self._try_free, grab=self._grab
+        )
         self.kind = operations.module("_linked.kinds")._kind(watched, debug=False)
         self.chunks, self.slabs = operations.module(CHUNKS), operations.module(SLABS)
         self.is_buffered = operations.module(WRITERS).is_buffered(scenario.itemsize)
@@ -174,6 +177,19 @@ class RowWorld(World):
             self.owned.add(p)
         self.failed_slabs += is_slab and not p
         return p
+
+    def _grab(self, h, nbytes):
+        if not self.may_take_slabs:
+            raise Violation("a Ragged that is reusing asks for a slab")
+        nbytes, p = divmod(self._on_heap(self._grab_as_one_number, h, nbytes), 1 << 48)
+        if p:
+            self.adopt(p, nbytes)
+            self.owned.add(p)
+        return p, nbytes
+
+    def _grab_as_one_number(self, h, nbytes):
+        p, nbytes = self.operations.strategy.grab(h, nbytes)
+        return nbytes << 48 | p
 
     def _try_free(self, h, p):
         if p not in self.owned:
@@ -289,7 +305,7 @@ class RowWorld(World):
 
     def owe(self, units, thread):
         """For a setup: move the first shard's cursor as cuts of so many units that failed would."""
-        cursor = self.place[0] - self.slabs.home_of(self.place[1], 0)
+        cursor = self.slabs._cursor(self.place[0], 1)
         store(cursor, load(cursor) + units * self.slabs._ONE_UNIT)
 
     # The checks.

@@ -34,6 +34,8 @@ def together(*programs):
 
 
 _RACE = (("race_to_give", 0),)
+_GRAB = (("grab", 2 * PAGE),)
+_WARP_RUN = (dict.fromkeys((0, 1), (("take_together", 5),)),)
 _ONE_HOLE = take(HALF, 2) + give(1)
 _LOST_CURSOR = take(PAGE) + take(HALF, 2) + give(0)
 """One free page, which tickets for HALF have passed, so that it must be searched for."""
@@ -80,6 +82,12 @@ _SCENARIOS = [
     Scenario("run-against-page", 2, (), apart(take(2 * PAGE), cycle(PAGE))),
     Scenario("run-freed-against-run", 2, take(2 * PAGE), apart(give(0), take(PAGE))),
     Scenario("run-shrinks", 3, take(3 * PAGE), apart((("shrink", 0),), take(2 * PAGE))),
+    Scenario("warp-run-against-slot", 5, (), _WARP_RUN + apart(take(HALF)), 3),
+    Scenario("warp-run-against-run", 5, (), _WARP_RUN + apart(take(2 * PAGE)), 3),
+    Scenario("two-grabs", 3, (), apart(_GRAB, _GRAB)),
+    Scenario("grab-against-slot", 2, (), apart(_GRAB, take(HALF))),
+    Scenario("grab-against-run", 3, cycle(HALF), apart(_GRAB, cycle(2 * PAGE))),
+    Scenario("grab-gets-too-few", 2, take(HALF, 3) + give(0, 1), apart(_GRAB, take(HALF))),
     # Summaries
     Scenario("prune-against-set", 33, _TWO_WORDS, apart(take(PAGE), give(5))),
     Scenario("prune-against-first-set", 1, take(HALF, 2), apart(give(0), take(THIRD))),

@@ -20,20 +20,23 @@ _numbers = itertools.count()
 
 
 def _supplied_primitives(has_locks, plain_steps):
+    """A task's whole warp has two lanes here."""
     names = [name for name, value in vars(atomics).items() if hasattr(value, "__closure__")]
     accesses = {name: machine.atomic(name) for name in names if machine.is_atomic(name)}
     stepped = ("load", "store", "store_pair") if plain_steps else ()
     return {
         "_primitives.atomics": accesses | {"load_four32_relaxed": machine.load_four},
         "_primitives.lanes": machine.LANE_PRIMITIVES
-        | {"thread_number": lanes.thread_number}
+        | {"thread_number": lanes.thread_number, "WHOLE_WARP": 0b11}
         | ({"pause": machine.spin} if has_locks else {}),
         "_primitives.integers": vars(integers),
         "_primitives.instruction": vars(instruction),
         "_primitives.words": vars(words) | {n: machine.plain(vars(words)[n]) for n in stepped},
         "_compiler.bulk": vars(bulk),
         "_compiler.moves": vars(moves),
-        "_compiler.registry": dict.fromkeys(("device", "large"), lambda f, *_, **__: f),
+        "_compiler.registry": dict.fromkeys(
+            ("device", "large", "rare", "pinned"), lambda f, *_, **__: f
+        ),
         "_compiler.tasks": {"task": lambda f: f},
     }
 

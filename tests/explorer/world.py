@@ -4,6 +4,7 @@ import ctypes
 from dataclasses import dataclass
 
 import numpy as np
+from greenlet import getcurrent
 
 from gpualloc import HeapCorruptionError
 from gpualloc._memory.host import HostMemory
@@ -116,6 +117,17 @@ class World:
             self.granted += 1
             held.append(p)
         return p
+
+    def take_together(self, pages, held):
+        """As the host takes a long run. Lanes 0 and 1 of a warp must both call this."""
+        head = self.operations.module("_scatter.runs").allocate_together(self.h, pages)
+        if head != layout.NO_PAGE and getcurrent().number == 0:
+            self.adopt(layout.page_address(self.h, head), pages * PAGE)
+
+    def grab(self, size, held):
+        p, nbytes = self.operations.strategy.grab(self.h, size)
+        if p:
+            self.adopt(p, nbytes)
 
     def adopt(self, p, size):
         if p % 16 or not self.h.origin <= p <= self.end_address - size:

@@ -56,7 +56,8 @@ def test_no_layer_imports_from_beside_or_above_it():
 
 
 def test_one_folder_calls_the_cuda_driver():
-    assert _importers_of("cuda.bindings.") == {"_memory"}
+    bindings = {(layer, name) for layer, name in _imports() if name.startswith("cuda.bindings.")}
+    assert {layer for layer, name in bindings if name != "cuda.bindings.nvjitlink"} == {"_memory"}
 
 
 def test_one_folder_imports_numbas_private_modules():

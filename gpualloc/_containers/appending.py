@@ -37,7 +37,7 @@ from . import chains, chunks, slabs
 from .chunks import COUNT_MASK, OPEN, STARVED, capacity, code_in, count_in, link_in
 from .supply import LONGEST_SLAB_ROW, Supply, count_dropped, is_block
 
-_POLLS_A_RANK = 32
+_POLLS_A_RANK, _MOST_AWAITED_BYTES = 32, 1 << 19
 _MOST_EXCESS = 1 << 14
 """How far failed appends may push a count past its chunk's capacity before it is set back."""
 
@@ -77,11 +77,13 @@ def _same_chunk(tip: int, other: int) -> bool:
 
 @device
 def _next_size(full: int, start: int, wanted: I32, itemsize: int) -> I32:
-    """Chunks double. After a failure they start small again, since then nobody waits."""
+    """Chunks double, or hold all who wait. After a failure they start small, since nobody waits."""
     size = chunks.size_to_hold(wanted * itemsize, link_in(full))
     if full & STARVED == 0:
         doubled = narrow((code_in(full) & chunks.SIZE_MASK) + 1)
+        awaited = min(_excess(full, itemsize) * itemsize, _MOST_AWAITED_BYTES)
         size = max(size, doubled, chunks.size_after(link_in(full), start, itemsize))
+        size = max(size, chunks.size_to_hold(awaited, link_in(full)))
     return min(size, chunks.largest_size(itemsize))
 
 

@@ -1,6 +1,7 @@
 """The same heap from CUDA C++. For CuPy, `gpualloc.cupy.raw_module` does the linking."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ def export(
 
     Returns:
         The paths of gpualloc.h, gpualloc.ptx and gpualloc.ltoir. The last two hold the same code,
-        so link one of them: gpualloc.ltoir is for link-time optimisation.
+        so link one of them: gpualloc.ltoir is for link-time optimisation, and needs a linker at
+        least as new as the installed NVVM.
 
     Raises:
         ValueError: `strategy` is unknown.
@@ -64,9 +66,16 @@ def export(
     Path(folder).mkdir(parents=True, exist_ok=True)
     files = {
         Path(folder, header.NAME): header.header(name).encode(),
-        Path(folder, "gpualloc.ptx"): exports.code(name, OLDEST_CAPABILITY, False),
+        Path(folder, "gpualloc.ptx"): _for_any_toolkit(
+            exports.code(name, OLDEST_CAPABILITY, False)
+        ),
         Path(folder, "gpualloc.ltoir"): exports.code(name, OLDEST_CAPABILITY, True),
     }
     for path, data in files.items():
         path.write_bytes(data)
     return list(files)
+
+
+def _for_any_toolkit(ptx: bytes) -> bytes:
+    """NVVM claims its own version of PTX, which an older toolkit refuses. CUDA 12.0's is enough."""
+    return re.sub(rb"\.version \S+", b".version 8.0", ptx, count=1)

@@ -113,11 +113,11 @@ def allocator(pool: Pool | None = None) -> Callable[[int], Any]:
         if nbytes == 0 or api.runtime.getDevice() != device:
             return cupy.get_default_memory_pool().malloc(nbytes)
         place.require_usable()
-        stream = place.number_of(api.get_current_stream().ptr)
+        stream = place.number_of(api.get_current_stream())
         try:
             lease = source._lease(block_bytes(nbytes), stream, nbytes)
         except HeapExhaustedError as error:
             raise OutOfMemoryError(str(error)) from None
-        return api.MemoryPointer(api.UnownedMemory(lease.block[2], nbytes, lease, device), 0)
+        return api.MemoryPointer(api.UnownedMemory(lease.address, nbytes, lease, device), 0)
 
     return allocate

@@ -4,13 +4,12 @@ import asyncio
 import inspect
 from typing import Any
 
-from numba import cuda
-
 from ._base.errors import GpuAllocError
 from ._base.optional import optional
 from ._base.sizes import parse_size
 from ._core.occupancy import Occupancy
 from ._host.heap import Heap
+from ._memory.driver import make_current
 
 __all__ = ["HeapPlugin", "occupancy", "worker_heap"]
 
@@ -69,8 +68,8 @@ def worker_heap() -> Heap:
     except ValueError:
         raise GpuAllocError("worker_heap() works only in a task on a Dask worker") from None
     heap = _heap_of(worker)
-    if heap.backend == "cuda":
-        cuda.select_device(heap.device)  # each of the worker's threads has its own current GPU
+    if heap.device is not None:
+        make_current(heap.device)  # each of the worker's threads has its own current GPU
     return heap
 
 

@@ -16,9 +16,14 @@ _UNITS = dict.fromkeys(("", "b", "byte", "bytes"), 1) | {
 
 def integer(value: Any, name: str) -> int:
     """`value` as an int, or a TypeError that names the argument."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__} ({value!r})")
-    return operator.index(value)
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    if getattr(value, "ndim", 0):
+        raise TypeError(f"{name} must be an integer, not an array of shape {tuple(value.shape)}")
+    raise TypeError(f"{name} must be an integer, not {type(value).__name__} ({value!r})")
 
 
 def parse_size(size: Any, name: str, share_of: Callable[[Fraction], int] | None = None) -> int:

@@ -37,7 +37,7 @@ class CircularKeeper:
         return Segments(self.handle, memory)
 
     def occupancy(self, memory: Access, failed_allocations: int) -> Occupancy:
-        return summarise(self._size, failed_allocations, self.survey(memory))
+        return summarise(self._size, failed_allocations, tally.Tally(memory, self._argument))
 
     def page_map(self, memory: Access) -> PageMap:
         return tally.page_map(memory, self._argument)

@@ -1,4 +1,4 @@
-"""Adding up each arc's blocks for `Heap.plot()`.
+"""Adding up each arc's blocks for `Heap.occupancy()` and `Heap.plot()`.
 
 This runs where the heap lives, because copying a large heap's marks to the host takes too long.
 """
@@ -9,7 +9,7 @@ from .._compiler.handle_type import KernelArgument
 from .._compiler.registry import device
 from .._compiler.tasks import task
 from .._core.handle import GRANULE
-from .._core.occupancy import PageMap
+from .._core.occupancy import PageMap, SizeClassUse
 from .._memory import Access
 from .._primitives.atomics import fetch_add_relaxed
 from .._primitives.integers import highest_bit
@@ -22,19 +22,44 @@ _COPIES, _POWERS = 256, 64
 """Blocks and their bytes are counted for each power of two. There are many copies of the counters,
 so that the threads for different arcs seldom add to the same one."""
 _COUNTS_BYTES = 16 * _COPIES * _POWERS
-_FIELDS = 4
-"""Four words describe the live segments that start in an arc: their total length, the longest
-length, and the last one's place and length."""
+_FIELDS = 7
+"""These words describe the live segments that start in an arc: their total length, the longest
+length, the first one's place, and the last one's place and length. The last two count the *rooms*
+between them, and give the longest."""
+
+
+class Tally:
+    """A heap's `Totals`, and the words for each arc."""
+
+    def __init__(self, memory: Access, heap: KernelArgument) -> None:
+        h, nbytes = heap._handle, _COUNTS_BYTES + 8 * _FIELDS * heap._handle.arc_count
+        table = memory.new_bytes(nbytes)
+        memory.zero(table, _COUNTS_BYTES)
+        memory.each(_tally, h.arc_count, heap, table)
+        counts, records = np.split(memory.read(table, nbytes).view(np.int64), [_COUNTS_BYTES // 8])
+        self._counts, self.records = (
+            counts.reshape(_COPIES, _POWERS, 2),
+            records.reshape(-1, _FIELDS),
+        )
+        total, _, first, last, its_length, rooms, widest = self.records[self.records[:, 0] > 0].T
+        between = np.append(first, h.places) - np.append(0, last + its_length)
+        self._free = h.places - total.sum() - rooms.sum() - np.count_nonzero(between > 0)
+        self._widest = max(between.max(), widest.max(initial=0))
+
+    def rows(self) -> tuple[SizeClassUse, ...]:
+        return rows_of(*self._counts.sum(axis=0).T)
+
+    def free_bytes(self) -> int:
+        """Each room loses a granule to the header of the block that would fill it."""
+        return GRANULE * int(self._free)
+
+    def largest_free_block(self) -> int:
+        return GRANULE * max(int(self._widest) - 1, 0)
 
 
 def page_map(memory: Access, heap: KernelArgument) -> PageMap:
-    h, nbytes = heap._handle, _COUNTS_BYTES + 8 * _FIELDS * heap._handle.arc_count
-    _keeps_the_table, table = memory.new_bytes(nbytes)
-    memory.zero(table, _COUNTS_BYTES)
-    memory.each(_tally, h.arc_count, heap, table)
-    counts, records = np.split(memory.read(table, nbytes).view(np.int64), [_COUNTS_BYTES // 8])
-    total, longest, last, its_length = records.reshape(-1, _FIELDS).T
-
+    h, tally = heap._handle, Tally(memory, heap)
+    total, longest, _, last, its_length, _, _ = tally.records.T
     arcs = np.arange(h.arc_count)
     latest = np.maximum.accumulate(np.where(total > 0, arcs, 0))
     beyond = ((last + its_length)[latest] - (arcs + 1 << h.arc_shift)).clip(min=0)
@@ -43,24 +68,26 @@ def page_map(memory: Access, heap: KernelArgument) -> PageMap:
         page_size=GRANULE << h.arc_shift,
         used_bytes=GRANULE * np.diff(np.cumsum(total) - beyond, prepend=0),
         block_size=GRANULE * (longest - 1).clip(min=0),
-        rows=rows_of(*counts.reshape(_COPIES, _POWERS, 2).sum(axis=0).T),
+        rows=tally.rows(),
     )
 
 
 @task
 @device
 def _tally(arc: int, h: Ring, table: int) -> None:
-    total = longest = last = length = 0
+    total = longest = last = length = rooms = widest = 0
     stop = min(next_arc_start(h, arc_start(h, arc)), h.places)
-    place = marks.next_live(h, arc_start(h, arc), stop)
+    first = place = marks.next_live(h, arc_start(h, arc), stop)
     while place < stop:
+        room = place - last - length if total != 0 else 0
+        rooms, widest = rooms + (room > 0), max(widest, room)
         last, length = place, min(max(segments.length_of(h, place), 2), h.places - place)
         total, longest = total + length, max(longest, length)
         counts = table + 16 * (arc % _COPIES * _POWERS + _power_for(length - 1))
         fetch_add_relaxed(counts, 1)
         fetch_add_relaxed(counts + 8, length - 1 << GRANULE_SHIFT)
         place = marks.next_live(h, place + length, stop)
-    for k, value in enumerate((total, longest, last, length)):
+    for k, value in enumerate((total, longest, first, last, length, rooms, widest)):
         store(table + _COUNTS_BYTES + 8 * (_FIELDS * arc + k), value)
 
 

@@ -82,6 +82,11 @@ def numba_item(dtype: np.dtype[Any], function_name: str) -> Any:
 
 def element_type(dtype: Any, function_name: str, kinds: str | None = None) -> Any:
     """What a `dtype` argument stands for in compiled code. `kinds` is as for `item_dtype`."""
+    if isinstance(dtype, types.StringLiteral):
+        named = item_dtype(dtype.literal_value, function_name, kinds or ITEM_KINDS + "SU")
+        return numba_item(named, function_name)
+    if dtype == types.unicode_type:
+        raise TypeError(f"{function_name}(): a dtype that is given as text must be a constant")
     if not isinstance(dtype, types.DTypeSpec):
         raise _not_a_dtype(function_name, describe(dtype))
     if kinds is not None:

@@ -12,7 +12,7 @@ from numba.cuda.typing.typeof import typeof_impl as cuda_typeof_impl
 
 from .._base.cache import SOURCE_DIGEST
 from .._primitives.instruction import F
-from .._primitives.simulator import in_simulated_kernel, require_argument
+from .._primitives.simulator import in_simulated_kernel, keep_for_this_thread, require_argument
 from .registry import call, define
 from .signatures import numba_type, signature_of, targets_gpu, unpack
 
@@ -46,13 +46,29 @@ class KernelArgument:
         _require_backend(self._backend, backend)
         return self._words
 
-    def _cpu_words(self) -> tuple[int, ...]:
-        return self._words_for("cpu")
+    def _keep_mapped(self) -> object:
+        """An object that keeps the heap's memory mapped, even if another thread closes the heap."""
+
+    def _cpu_words(self) -> tuple[object, ...]:
+        return *self._words_for("cpu"), self._keep_mapped()
 
     @property
-    def value(self) -> tuple[int, ...]:
+    def value(self) -> "_LaunchWords":
         """Private: what numba-cuda's launcher passes to a kernel."""
-        return self._words_for("cuda")
+        return _LaunchWords(self)
+
+
+class _LaunchWords:
+    """It raises for an argument that cannot be passed, but not when it is merely looked at."""
+
+    def __init__(self, argument: KernelArgument) -> None:
+        self._argument = argument
+
+    def __len__(self) -> int:
+        return len(self._argument._words)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._argument._words_for("cuda"))
 
 
 class ContainerArgument(KernelArgument):
@@ -156,8 +172,8 @@ def _unbox(kind: WordsType, heap: Any, c: Any) -> Any:
         numbers = (c.pyapi.tuple_getitem(words, i) for i in range(kind.count))
         integers = map(c.pyapi.long_as_longlong, numbers)
         c.builder.store(_from_integers(c.context, c.builder, kind, integers), result)
-        c.pyapi.decref(words)
-    return NativeValue(c.builder.load(result), is_error=failed)
+    # The call holds on to `words`, whose last item keeps the memory. A null one is ignored.
+    return NativeValue(c.builder.load(result), failed, cleanup=lambda: c.pyapi.decref(words))
 
 
 Select = Callable[[str], Callable[..., Any]]
@@ -227,6 +243,7 @@ def interpreted_handle(heap: Any, function_name: str, kind: type = HeapType) -> 
     heap._require_usable()
     if in_simulated_kernel():
         require_argument(heap)
+        keep_for_this_thread(heap._keep_mapped())
         _require_backend(heap._backend, "simulator")
     elif heap._backend == "cuda" or (heap._backend == "cpu" and not config.DISABLE_JIT):
         raise TypeError(

@@ -67,7 +67,7 @@ def new_record_function(select: Select) -> Callable[[F], F]:
             return signature(types.int64, heap, dtype)
 
         def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-            nbytes = size_of(context, sig.args[1].dtype)
+            nbytes = size_of(context, element_type(sig.args[1], function.__name__, RECORD_KIND))
             return call_on_heap(context, builder, select(sig.args[0].heap_kind), args[0], nbytes)
 
         define(function, typer, lower)

@@ -44,7 +44,7 @@ def define(function: Callable[..., Any], typer: Callable[..., Any], lower: Lower
     parameters = inspect.signature(function)
 
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
-        key = function
+        key, prefer_literal = function, True
 
         def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
             try:
@@ -52,12 +52,17 @@ def define(function: Callable[..., Any], typer: Callable[..., Any], lower: Lower
             except TypeError as error:
                 raise TypeError(f"{function.__name__}(): {error}") from None
             given = [parameters.parameters[name] for name in bound]
-            found = typer(self.context, *map(types.unliteral, bound.values()))
+            found = typer(self.context, *map(_plain_unless_text, bound.values()))
             return found.replace(pysig=parameters.replace(parameters=given))
 
     templates.infer_global(function, types.Function(Template))
     lower_builtin(function, types.VarArg(types.Any))(lower)
     return Template
+
+
+def _plain_unless_text(kind: Any) -> Any:
+    """A constant's plain type. Text keeps its value, since it can name a dtype."""
+    return kind if isinstance(kind, types.StringLiteral) else types.unliteral(kind)
 
 
 def define_typed(function: Callable[..., Any], lower: Lowering) -> None:

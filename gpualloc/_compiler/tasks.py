@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from .._base.cache import cached
+from .._base.interrupts import uninterrupted
 from .._primitives import gpu
 from .._primitives.instruction import F
 from . import cpu_units, units
@@ -90,7 +91,9 @@ def for_cpu(function: Function) -> Callable[[int, int, Any], None]:
         library.add_linking_library(cpu_units.load(units.SYMBOLS[function]))
         return units.Definition(module, library, {units.SYMBOLS[function]: 1})
 
-    address = cpu_units.library_of(name, define).get_pointer_to_function(name)
+    address = uninterrupted(
+        lambda: cpu_units.library_of(name, define).get_pointer_to_function(name)
+    )
     return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(address)
 
 

@@ -54,7 +54,7 @@ def copy(
     tiles = tile_rows = 0
     if sums.has_long_rows:
         tiles = -(-sums.total // tile)
-        _keeps_them, tile_rows = memory.new_bytes(8 * tiles)
+        tile_rows = memory.new_bytes(8 * tiles)
         memory.each(_find_long_row, tiles, offsets, table.rows, table.itemsize, tile, tile_rows)
     wanted = _TILE_LANES, _row_lanes(sums.total * table.itemsize // unit // table.rows)
     shifts = [min(lanes, memory.lanes).bit_length() - 1 for lanes in wanted]

@@ -41,7 +41,10 @@ class Rows(NamedTuple):
     clear: Callable[[Handle, int, int, int, int], None]
     store: Callable[[Handle, int, int, int, int, bool, int, int], bool]
     free_each: Callable[[int, Handle, int, int, int], None]
-    """Frees a row's blocks, or a slab. Slabs go in a later launch, since rows lead into them."""
+    """Frees a row's blocks, or a slab. Slabs go in a later launch, since rows lead into them.
+
+    It does nothing the second time, so that the host can repeat what was interrupted.
+    """
 
 
 class RowViews(NamedTuple):
@@ -162,9 +165,11 @@ def rows_for(strategy: Strategy, operations: Operations, lists: Lists, supply: S
     @operation
     def free_each(index: int, h: Handle, table: int, rows: int, of_slabs: int) -> None:
         if of_slabs:
-            link = chunks.make_link(h.origin, slabs.slab_at(table, rows, index), 0)
+            link = chunks.make_link(h.origin, load(slabs.slab_entry(table, rows, index)), 0)
+            store(slabs.slab_entry(table, rows, index), 0)
         elif load(base_address(table, rows, index)) & HAS_BLOCKS:
             link = link_in(load(tip_address(table, index)))
+            store(base_address(table, rows, index), 0)
         else:
             return
         while link != 0:

@@ -38,7 +38,7 @@ from .._primitives.integers import (
     wide_product,
 )
 from .._primitives.lanes import pause
-from .._primitives.words import load, store
+from .._primitives.words import store
 from . import chunks
 from .chunks import LARGEST_SLAB_SIZE, PLACE_SHIFT, address_in, make_link
 
@@ -117,10 +117,10 @@ def most_slabs(rows: int) -> int:
 
 
 @device
-def slab_at(table: int, rows: int, index: int) -> int:
-    """The address of one of the `most_slabs`, or 0."""
+def slab_entry(table: int, rows: int, index: int) -> int:
+    """Where the books hold the address of one of the `most_slabs`, or 0."""
     cursor = _cursor(table, _shard(rows, index // _SLABS_IN_A_SHARD))
-    return load(cursor + _SLABS + 8 * (index % _SLABS_IN_A_SHARD))
+    return cursor + _SLABS + 8 * (index % _SLABS_IN_A_SHARD)
 
 
 @device

@@ -99,18 +99,22 @@ class PageMap(NamedTuple):
     rows: tuple[SizeClassUse, ...]
 
 
-class Survey(Protocol):
-    """A copy of a heap's bookkeeping on the host, from which its occupancy is worked out."""
-
-    def forget(self, addresses: NDArray[np.int64]) -> None:
-        """Count these blocks as free."""
+class Totals(Protocol):
+    """What a heap's occupancy is worked out from."""
 
     def rows(self) -> tuple[SizeClassUse, ...]: ...
     def free_bytes(self) -> int: ...
     def largest_free_block(self) -> int: ...
 
 
-def summarise(size: int, failed_allocations: int, survey: Survey) -> Occupancy:
+class Survey(Totals, Protocol):
+    """A copy of a heap's bookkeeping on the host."""
+
+    def forget(self, addresses: NDArray[np.int64]) -> None:
+        """Count these blocks as free."""
+
+
+def summarise(size: int, failed_allocations: int, survey: Totals) -> Occupancy:
     rows = survey.rows()
     return Occupancy(
         size=size,

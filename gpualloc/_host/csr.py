@@ -70,15 +70,15 @@ def _without_gaps(memory: Access, values: Located) -> Located:
 def load(memory: Access, h: KernelArgument, table: Table, given: Source) -> None:
     """Fill a table of empty rows."""
     memory.each(KINDS[h._kind].reserve_row, table.rows, h, *table[1:], *as_words(given.offsets))
-    offsets = memory.new_result(table.rows + 1, OFFSETS_DTYPE)
-    sums = running.add_up(memory, table, offsets.address)
+    offsets = memory.new_bytes(8 * (table.rows + 1))
+    sums = running.add_up(memory, table, offsets)
     if sums.dropped:
         raise HeapExhaustedError(
             f"the heap has no room for {sums.dropped} of the {sums.dropped + sums.total} values; "
             "use a larger heap"
         )
     values = given.values.address + given.first * table.itemsize
-    packing.copy(memory, table, sums, offsets.address, values, into_rows=True)
+    packing.copy(memory, table, sums, offsets, values, into_rows=True)
 
 
 def pack_into(
@@ -97,13 +97,11 @@ def pack_into(
         raise ValueError("out's offsets and values overlap in memory")
 
     is_narrow = offsets.dtype != OFFSETS_DTYPE
-    wide = memory.new_result(table.rows + 1, OFFSETS_DTYPE) if is_narrow else offsets.place
-    running.write(memory, sums, wide.address)
-    packing.copy(memory, table, sums, wide.address, values.place.address)
+    wide = memory.new_bytes(8 * (table.rows + 1)) if is_narrow else offsets.address
+    running.write(memory, sums, wide)
+    packing.copy(memory, table, sums, wide, values.address)
     if is_narrow:
-        memory.each(
-            running.write_narrow_offset, table.rows + 1, wide.address, offsets.place.address
-        )
+        memory.each(running.write_narrow_offset, table.rows + 1, wide, offsets.address)
     return offsets.finish(), values.finish()
 
 
@@ -139,14 +137,10 @@ class _Target:
             array.dtype,
             range(address, address + length * array.dtype.itemsize),
         )
-        self.place = (
-            Located(lambda: array, address)
-            if memory.reaches(array)
-            else memory.new_result(length, self.dtype)
-        )
+        self.address = address if memory.reaches(array) else memory.new_bytes(len(self.bytes))
 
     def finish(self) -> Any:
         if not self._memory.reaches(self._array):
-            data = self._memory.read(self.place.address, len(self.bytes))
+            data = self._memory.read(self.address, len(self.bytes))
             self._array[: self._length] = data.view(self.dtype)
         return self._given[: self._length]

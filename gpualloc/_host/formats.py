@@ -30,6 +30,9 @@ def arrow_converter(dtype: np.dtype[Any]) -> Converter:
         if values.dtype.kind == "c":  # Arrow has no complex numbers
             parts = column(values.real), column(values.imag)
             return pa.StructArray.from_arrays(parts, ["real", "imag"])
+        if values.dtype.kind in "SU":  # from NumPy's own layout, Arrow would stop at the first NUL
+            kind = pa.binary() if values.dtype.kind == "S" else pa.string()
+            return pa.array(values.astype(object), kind)
         return pa.array(np.ascontiguousarray(values))
 
     try:
@@ -41,4 +44,10 @@ def arrow_converter(dtype: np.dtype[Any]) -> Converter:
 
 def awkward_converter() -> Converter:
     ak = optional("awkward", "to_awkward()", "'gpualloc[awkward]'")
-    return lambda offsets, values: ak.unflatten(ak.from_numpy(values), np.diff(offsets))
+
+    def column(values: NDArray[Any]) -> Any:
+        if names := values.dtype.names:  # Awkward cannot read text from between other fields
+            return ak.contents.RecordArray([column(values[name]) for name in names], [*names])
+        return ak.from_numpy(np.ascontiguousarray(values), highlevel=False)
+
+    return lambda offsets, values: ak.unflatten(column(values), np.diff(offsets))

@@ -25,7 +25,7 @@ def gather(
     if counts.array.size != rows:
         raise ValueError(f"there are {rows} addresses, but {counts.array.size} counts")
 
-    _keeps_the_table, table = memory.new_bytes(chunks.table_bytes(rows))
+    table = memory.new_bytes(chunks.table_bytes(rows))
     memory.zero(table, chunks.TIPS)
     item = dtype.itemsize, fingerprint(dtype)
     arguments = h, table, rows, *item, *as_words(addresses), *as_words(counts)
@@ -41,9 +41,7 @@ def gather(
         if count < 0:
             cause = f"the count for {address:#x} is {count}"
         raise ValueError(f"cannot gather {refusals} of the {rows} blocks: {cause}")
-    packed = pack(memory, Table(origin, table, rows, dtype.itemsize), dtype)
-    memory.wait()  # until then the table must stay
-    return packed
+    return pack(memory, Table(origin, table, rows, dtype.itemsize), dtype)
 
 
 def integers(memory: Access, given: Any, name: str) -> Located:

@@ -6,7 +6,8 @@ import math
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -21,17 +22,18 @@ from .._base.errors import (
     InvalidFreeError,
     InvalidListError,
 )
+from .._base.interrupts import finish, locked, run_finalisers
 from .._base.optional import optional
 from .._base.sizes import format_size, integer, parse_size
 from .._compiler.dtypes import array_form, element_dtype, item_dtype
 from .._compiler.handle_type import KernelArgument
 from .._core import report
-from .._core.occupancy import Occupancy
+from .._core.occupancy import Occupancy, PageMap
 from .._core.operations import INT64_MAX
 from .._debug.keeper import DebugKeeper
 from .._debug.leaks import Leaks
 from .._linked.kinds import KINDS, kind_name
-from .._memory import Access, Memory, Work, choose_backend, source_for
+from .._memory import Access, Call, Entry, Memory, choose_backend, source_for
 from .._scatter.keeper import ScatterKeeper
 from .gather import gather
 from .incidents import Incidents
@@ -50,7 +52,8 @@ class Heap(KernelArgument):
 
     `heap.init(...)` is the same call. Each method first waits for the kernels in flight on every
     stream. Given a `stream` from Numba, CuPy, PyTorch or cuda.core, it waits for that stream alone
-    and works on it, but a debug heap always waits for all. After `close()`, the other methods
+    and works on it, but a debug heap always waits for all. On the CPU back end nothing is waited
+    for. After `close()`, the other methods
     raise `HeapClosedError`.
 
     Args:
@@ -100,6 +103,7 @@ class Heap(KernelArgument):
                 f"a heap takes at least 1 MiB, but size {size!r} is {self._size} bytes"
             )
 
+        run_finalisers()
         memory = source.reserve(self._size)
         self._keeper = new_keeper(strategy, debug, memory.address, self._size, page_bytes, backend)
         self._strategy = strategy
@@ -107,7 +111,7 @@ class Heap(KernelArgument):
         self._memory: Memory | None = memory
         self._device = source.device
         self._lock = threading.RLock()
-        self._abandoned: deque[tuple[int, int]] = deque()
+        self._abandoned: deque[tuple[Call, int]] = deque()
         self.reset()
 
     @property
@@ -145,6 +149,7 @@ class Heap(KernelArgument):
         """Whether `close()` has been called."""
         return self._memory is None
 
+    @locked
     def occupancy(self, *, stream: Any = None) -> Occupancy:
         """Count what the heap holds now.
 
@@ -174,10 +179,14 @@ class Heap(KernelArgument):
         optional("matplotlib", "Heap.plot()", "'gpualloc[plots]'")
         from .plot import draw
 
-        with self._access(stream) as memory:
-            pages = self._keeper.page_map(memory)
-        return draw(pages, self.strategy + " debug" * self.debug, self._size)
+        return draw(self._page_map(stream), self.strategy + " debug" * self.debug, self._size)
 
+    @locked
+    def _page_map(self, stream: Any) -> PageMap:
+        with self._access(stream) as memory:
+            return self._keeper.page_map(memory)
+
+    @locked
     def capacity(self, nbytes: int | str, *, stream: Any = None) -> int:
         """Count the blocks of one size that are sure to be granted, however many threads ask.
 
@@ -198,6 +207,7 @@ class Heap(KernelArgument):
         with self._access(stream) as memory:
             return self._keeper.capacity(memory, nbytes)
 
+    @locked
     def check(self, exhaustion: bool = True, *, stream: Any = None) -> None:
         """Raise an error for what has gone wrong in kernels, which cannot raise it themselves.
 
@@ -217,14 +227,16 @@ class Heap(KernelArgument):
                 `InvalidIndexError`.
             HeapExhaustedError: A request got no memory.
         """
+        tallies = [report.MISUSE, report.FAILURES] if exhaustion else [report.MISUSE]
         with self._access(stream) as memory:
             if isinstance(self._keeper, DebugKeeper):
                 self._keeper.inspect(memory)
-                self._incidents.raise_corruption(memory)
-            self._incidents.raise_misuse(memory)
-            if exhaustion:
-                self._incidents.raise_failures(memory)
+                tallies.insert(0, report.CORRUPTION)
+            errors, totals = self._incidents.find_new(memory, tallies)
+        if errors:  # on one line, so that Ctrl-C cannot come between the two and lose the error
+            self._incidents.raised = totals; raise errors.pop()  # noqa: E702  # fmt: skip
 
+    @locked
     def verify(self, *, stream: Any = None) -> None:
         """Check that the heap's bookkeeping agrees with itself. No kernel may be using the heap.
 
@@ -237,6 +249,7 @@ class Heap(KernelArgument):
         with self._access(stream) as memory:
             self._keeper.verify(memory)
 
+    @locked
     def leaks(self) -> Leaks:
         """List the live blocks of a debug heap.
 
@@ -251,6 +264,7 @@ class Heap(KernelArgument):
                 raise ValueError("only a heap made with debug=True records who holds its blocks")
             return self._keeper.leaks(memory)
 
+    @locked
     def malloc(self, nbytes: int | str, *, stream: Any = None) -> int:
         """Allocate a block from the host. On a GPU each call launches a kernel.
 
@@ -265,10 +279,9 @@ class Heap(KernelArgument):
             HeapExhaustedError: The heap has no room. This is not recorded for `check()`.
             ValueError: `nbytes` is negative, or its text is unclear.
         """
-        nbytes = parse_size(nbytes, "nbytes")
-        with self._access(stream) as memory:
-            return self._malloc(memory, nbytes)
+        return self._allocate(parse_size(nbytes, "nbytes"), stream)
 
+    @locked
     def free(self, p: int, *, stream: Any = None) -> None:
         """Free a block from the host. On a GPU each call launches a kernel.
 
@@ -281,8 +294,10 @@ class Heap(KernelArgument):
         """
         p = integer(p, "p")
         with self._access(stream) as memory:
-            self._free(memory, p)
+            if p and not (0 < p <= INT64_MAX and self._freeing(p).make(memory, self)):
+                raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
 
+    @locked
     def read(
         self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
     ) -> NDArray[Any]:
@@ -308,6 +323,7 @@ class Heap(KernelArgument):
             data = memory.read(self._inside_a_block(memory, p, nbytes, element), nbytes)
         return np.ndarray(extents, element, data)
 
+    @locked
     def read_list(self, p: int, dtype: DTypeLike, *, stream: Any = None) -> NDArray[Any]:
         """Copy the items of a list that a kernel made to the host.
 
@@ -344,6 +360,7 @@ class Heap(KernelArgument):
             data = memory.read(self._inside_a_block(memory, found.data, nbytes), nbytes)
         return np.ndarray(found.length, element, data)
 
+    @locked
     def write(self, p: int, array: ArrayLike, *, stream: Any = None) -> None:
         """Copy an array from the host into a block, in C order.
 
@@ -361,6 +378,7 @@ class Heap(KernelArgument):
         with self._access(stream) as memory:
             memory.write(self._inside_a_block(memory, p, data.nbytes), np.ascontiguousarray(data))
 
+    @locked
     def gather(
         self, addresses: Any, counts: Any, dtype: DTypeLike, *, stream: Any = None
     ) -> tuple[Any, Any]:
@@ -388,6 +406,7 @@ class Heap(KernelArgument):
         with self._access(stream) as memory:
             return gather(memory, self, self._epoch, addresses, counts, element)
 
+    @locked
     def view(
         self, p: int, shape: int | tuple[int, ...], dtype: DTypeLike, *, stream: Any = None
     ) -> Any:
@@ -418,6 +437,7 @@ class Heap(KernelArgument):
                 raise ValueError(f"{p:#x} is not aligned to {element.alignment}, as {element} is")
             return self._open_memory().view(p, extents, element)
 
+    @locked
     def reset(self, *, stream: Any = None) -> None:
         """Free every block at once, and forget the errors that kernels have recorded.
 
@@ -426,9 +446,12 @@ class Heap(KernelArgument):
         Args:
             stream: The stream to wait for and work on. The default is to wait for all.
         """
+        finish(lambda: self._reset(stream))
+
+    def _reset(self, stream: Any) -> None:
         with self._access(stream) as memory:
-            self._keeper.clear(memory)
             self._incidents, self._epoch = Incidents(self._handle.origin), next(_epochs)
+            self._keeper.clear(memory)
             memory.write(self._handle.origin + report.EPOCH, np.array([self._epoch]))
 
     def close(self) -> None:
@@ -436,16 +459,25 @@ class Heap(KernelArgument):
 
         Leaving a `with` block calls this, and a second call does nothing.
 
+        Raises:
+            GpuAllocError: A CUDA graph is being captured.
+
         Warns:
             HeapLeakWarning: A debug heap still had live blocks.
         """
-        leaks = None
-        with self._lock:
-            with contextlib.suppress(GpuAllocError):  # already closed, or its context is lost
-                leaks = self.leaks() if self.debug else None
-            self._memory = None
-        if leaks:
+        if leaks := self._close():
             warnings.warn(f"the heap was closed with {leaks}", HeapLeakWarning, stacklevel=2)
+
+    @locked
+    def _close(self) -> Leaks | None:
+        leaks = None
+        if self._memory is not None:
+            self._memory.require_closable()
+            with contextlib.suppress(GpuAllocError):  # its context is lost
+                leaks = self.leaks() if self.debug else None
+        self._memory = None
+        run_finalisers()
+        return leaks
 
     def __enter__(self) -> "Heap":
         self._open_memory()
@@ -478,40 +510,56 @@ class Heap(KernelArgument):
             raise HeapClosedError("the heap has been closed")
         return memory
 
-    @contextlib.contextmanager
-    def _access(self, stream: Any, ahead: bool = False) -> Iterator[Access]:
+    def _keep_mapped(self) -> object:
+        return self._open_memory()
+
+    def _access(self, stream: Any, entry: Entry = Entry.PLAIN) -> AbstractContextManager[Access]:
+        """The caller holds the lock."""
         # A debug heap reads its blocks' own bytes, so it waits for every stream.
-        stream = None if stream is None or self.debug else stream
-        with self._lock, self._open_memory().access(stream, ahead) as memory:
-            while self._abandoned:
-                p, epoch = self._abandoned.popleft()
-                if epoch == self._epoch:
-                    self._call(memory, KINDS[self._kind].operations.host_free, p)
-            yield memory
+        if self._abandoned and entry != Entry.CAPTURABLE:
+            with self._open_memory().access(stream, all_streams=self.debug) as memory:
+                while self._abandoned:
+                    freeing, epoch = self._abandoned[0]
+                    if epoch == self._epoch:
+                        freeing.make(memory, self)
+                    self._abandoned.popleft()
+        access: AbstractContextManager[Access] = self._open_memory().access(
+            stream, entry, self.debug
+        )
+        return access
 
-    def _malloc(self, memory: Access, nbytes: int) -> int:
-        keeper = self._keeper
-        if isinstance(keeper, ScatterKeeper) and (p := keeper.try_long_run(memory, self, nbytes)):
-            return p
-        operation = KINDS[self._kind].operations.host_malloc
-        address = self._call(memory, operation, min(nbytes, INT64_MAX))
-        if address == 0:
-            now = self._keeper.occupancy(memory, 0)
-            raise HeapExhaustedError(
-                f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
-                f"and the largest free block is {format_size(now.largest_free_block)}"
-            )
-        if isinstance(self._keeper, DebugKeeper):
-            self._keeper.credit_to_host(memory, address)
-        return address
+    @locked
+    def _allocate(
+        self, nbytes: int, stream: Any, prepare: Callable[[Access, int], None] | None = None
+    ) -> int:
+        """A new block's address. If this or `prepare` raises, the block is not lost."""
+        keeper, operation = self._keeper, KINDS[self._kind].operations.host_malloc
+        calls = keeper.quick_calls(nbytes) if isinstance(keeper, ScatterKeeper) else []
+        calls.append(Call(operation, min(nbytes, INT64_MAX)))
+        try:
+            with self._access(stream) as memory:
+                for call in calls:
+                    if address := call.make(memory, self):
+                        break
+                else:
+                    now = keeper.occupancy(memory, 0)
+                    raise HeapExhaustedError(
+                        f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
+                        f"and the largest free block is {format_size(now.largest_free_block)}"
+                    )
+                if isinstance(keeper, DebugKeeper):
+                    keeper.credit_to_host(memory, address)
+                if prepare:
+                    prepare(memory, address)
+            return address
+        except BaseException:
+            for call in calls:
+                if call.result:
+                    self._abandoned.append((self._freeing(call.result), self._epoch))
+            raise
 
-    def _free(self, memory: Access, p: int) -> None:
-        operation = KINDS[self._kind].operations.host_free
-        if p and not (0 < p <= INT64_MAX and self._call(memory, operation, p)):
-            raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
-
-    def _call(self, memory: Access, operation: Work, value: int) -> int:
-        return memory.call(operation, self, value)
+    def _freeing(self, p: int) -> Call:
+        return Call(KINDS[self._kind].operations.host_free, p)
 
     def _inside_a_block(
         self, memory: Access, p: int, nbytes: int, read_as: np.dtype[Any] | None = None
@@ -539,9 +587,8 @@ class Tenancy:
     def __init__(self, heap: Heap) -> None:
         self.heap, self.lock, self._epoch = heap, heap._lock, heap._epoch
         self.access = heap._access
-        """A context manager that waits for `stream`, or for all streams, and yields an `Access`."""
-        self.malloc, self.free = heap._malloc, heap._free
-        """As the heap's methods, through an `Access` that the tenant already has."""
+        """Waits for `stream`, or for all streams. Its caller holds `lock`."""
+        self.allocate, self.freeing = heap._allocate, heap._freeing
         self.require_usable_by_kernels = heap._require_usable
 
     def ended_by(self) -> str | None:
@@ -552,14 +599,14 @@ class Tenancy:
 
     def keep_mapped(self) -> object:
         """An object that keeps the heap's memory mapped, also after `close()`."""
-        return self.heap._open_memory()
+        return self.heap._keep_mapped()
 
     def free_later(self, p: int) -> None:
         """Have the heap's next method call free `p`.
 
         This is for finalisers, which can run in the middle of another call on the heap.
         """
-        self.heap._abandoned.append((p, self._epoch))
+        self.heap._abandoned.append((self.freeing(p), self._epoch))
 
 
 def require_gpu_heap(h: Heap, function_name: str) -> None:

@@ -2,6 +2,7 @@
 
 from .._base.errors import (
     EmptyPopError,
+    GpuAllocError,
     HeapCorruptionError,
     HeapExhaustedError,
     InvalidAlignmentError,
@@ -57,47 +58,53 @@ _STRAY_WRITES = {
 
 
 class Incidents:
-    """A reader of one heap's report, which remembers what it has already raised."""
+    """A reader of one heap's report."""
 
     def __init__(self, origin: int) -> None:
         self._origin = origin
-        self._raised: dict[int, int] = {}
+        self.raised: dict[int, int] = {}
+        """For each tally, how many of its incidents have been raised."""
 
     def total(self, memory: Access, tally: int) -> int:
         return self._read(memory, tally).total
 
-    def raise_corruption(self, memory: Access) -> None:
-        count, kind, address, size = self._take(memory, report.CORRUPTION)
-        if count:
-            first = _STRAY_WRITES.get(kind, "not noted").format(address, size)
-            raise HeapCorruptionError(f"{_counted(count, 'stray write')}; the first was {first}")
+    def find_new(
+        self, memory: Access, tallies: list[int]
+    ) -> tuple[list[GpuAllocError], dict[int, int]]:
+        """An error for the first of these tallies that has new incidents, if any does.
 
-    def raise_misuse(self, memory: Access) -> None:
-        count, kind, value, size = self._take(memory, report.MISUSE)
-        if count:
-            error, text = _MISUSES.get(kind, (InvalidFreeError, "not noted"))
-            first = text.format(value % (1 << 64), value, size)
-            raise error(f"{_counted(count, 'invalid call')}; the first was {first}")
-
-    def raise_failures(self, memory: Access) -> None:
-        count, _, value, _ = self._take(memory, report.FAILURES)
-        if count:
-            raise HeapExhaustedError(
-                f"{_counted(count, 'allocation')} failed; the first asked for {value} bytes"
-            )
+        Also returns what `raised` becomes as that error is raised.
+        """
+        for tally in tallies:
+            found = self._read(memory, tally)
+            if new := found.total - self.raised.get(tally, 0):
+                for address in report.flag_addresses(self._origin, tally):
+                    memory.zero(address, 8)
+                return [_ERRORS[tally](new, *found[1:])], self.raised | {tally: found.total}
+        return [], self.raised
 
     def _read(self, memory: Access, tally: int) -> report.Tally:
         return report.parse(memory.read(self._origin - report.BYTES, report.BYTES), tally)
 
-    def _take(self, memory: Access, tally: int) -> report.Tally:
-        """Return a tally with only its new incidents counted, and remember them as raised."""
-        found = self._read(memory, tally)
-        new = found.total - self._raised.get(tally, 0)
-        if new:
-            self._raised[tally] = found.total
-            for address in report.flag_addresses(self._origin, tally):
-                memory.zero(address, 8)
-        return found._replace(total=new)
+
+def _corruption(count: int, kind: int, address: int, size: int) -> GpuAllocError:
+    first = _STRAY_WRITES.get(kind, "not noted").format(address, size)
+    return HeapCorruptionError(f"{_counted(count, 'stray write')}; the first was {first}")
+
+
+def _misuse(count: int, kind: int, value: int, size: int) -> GpuAllocError:
+    error, text = _MISUSES.get(kind, (InvalidFreeError, "not noted"))
+    first = text.format(value % (1 << 64), value, size)
+    return error(f"{_counted(count, 'invalid call')}; the first was {first}")
+
+
+def _failures(count: int, kind: int, value: int, size: int) -> GpuAllocError:
+    return HeapExhaustedError(
+        f"{_counted(count, 'allocation')} failed; the first asked for {value} bytes"
+    )
+
+
+_ERRORS = {report.CORRUPTION: _corruption, report.MISUSE: _misuse, report.FAILURES: _failures}
 
 
 def _counted(count: int, noun: str) -> str:

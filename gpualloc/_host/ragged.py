@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._base.errors import HeapClosedError, HeapExhaustedError, InvalidWriterError
+from .._base.interrupts import finish, locked
 from .._base.sizes import integer
 from .._compiler.arrays import host_address
 from .._compiler.container_types import (
@@ -32,7 +33,7 @@ from .._device.containers import Container
 from .._device.lists import HeapList
 from .._device.rows import Row, Writer
 from .._linked.kinds import KINDS
-from .._memory import Access
+from .._memory import Access, Entry
 from .._primitives.instruction import F
 from . import csr, formats
 from .heap import Heap, Tenancy
@@ -91,15 +92,18 @@ class Ragged(ContainerArgument, Container):
                 f"an item takes at most {chunks.MAX_ITEMSIZE} bytes, "
                 f"but one of this dtype takes {self._dtype.itemsize}"
             )
-        self._tenancy = Tenancy(h)
-        with self._tenancy.access(None) as memory:
-            before, after = slabs.book_bytes(self._rows)
-            self._block_bytes = before + chunks.table_bytes(self._rows) + after
-            self._block = self._tenancy.malloc(memory, self._block_bytes)
-            self._table = self._block + before
-            memory.zero(self._block, self._block_bytes)
+        self._tenancy, self._lock = Tenancy(h), h._lock
+        before, after = slabs.book_bytes(self._rows)
+        self._block_bytes = before + chunks.table_bytes(self._rows) + after
+
+        def prepare(memory: Access, block: int) -> None:
+            memory.zero(block, self._block_bytes)
+            self._block, self._table = block, block + before
+            self._freeing_the_block = self._tenancy.freeing(block)
             kind = ragged_type(h._numba_type_, numba_item(self._dtype, "Ragged"))
-            super().__init__(h, (self._table, self._rows), kind)
+            ContainerArgument.__init__(self, h, (self._table, self._rows), kind)
+
+        self._tenancy.allocate(self._block_bytes, None, prepare)
 
     @classmethod
     def from_csr(cls, h: Heap, offsets: Any, values: Any) -> "Ragged":
@@ -121,15 +125,7 @@ class Ragged(ContainerArgument, Container):
         """
         if not isinstance(h, Heap):
             raise TypeError(f"Ragged.from_csr() takes a heap first, not {type(h).__name__}")
-        with Tenancy(h).access(None) as memory:
-            given = csr.source(memory, offsets, values)
-            self = cls(h, given.offsets.array.size - 1, given.values.array.dtype)
-            try:
-                csr.load(memory, h, self._as_table(), given)
-            except BaseException:
-                self.free()
-                raise
-        return self
+        return _load(h, cls, offsets, values)
 
     @opening_method(_OPEN)
     def writer(self, row: int) -> Writer:
@@ -340,6 +336,7 @@ class Ragged(ContainerArgument, Container):
         """The items' dtype."""
         return self._dtype
 
+    @locked
     def dropped(self, *, stream: Any = None) -> int:
         """Count the items that were lost because the heap had no room for them.
 
@@ -353,6 +350,7 @@ class Ragged(ContainerArgument, Container):
             self._require_current()
             return memory.read_words(self._table + chunks.DROPPED, 1)[0]
 
+    @locked
     def lengths(self, *, stream: Any = None) -> Any:
         """Count the items in each row.
 
@@ -371,6 +369,7 @@ class Ragged(ContainerArgument, Container):
             memory.each(offsets.write_length, self._rows, *self._as_table()[1:], lengths.address)
             return lengths.array
 
+    @locked
     def to_csr(
         self, *, partial: bool = False, stream: Any = None, out: tuple[Any, Any] | None = None
     ) -> tuple[Any, Any]:
@@ -398,7 +397,7 @@ class Ragged(ContainerArgument, Container):
             offsets, values = r.to_csr()
             largest = cupy.asarray(values).max()
         """
-        with self._tenancy.access(stream, ahead=True) as memory:
+        with self._tenancy.access(stream, Entry.AHEAD) as memory:
             table, require_fit = self._as_table(), functools.partial(_require_fit, partial)
             if out is None:
                 return pack(memory, table, self._dtype, require_fit)
@@ -458,16 +457,23 @@ class Ragged(ContainerArgument, Container):
         convert = formats.awkward_converter()
         return convert(*self._on_the_host(partial, stream))
 
+    @locked
     def clear(self, *, stream: Any = None) -> None:
         """Empty every row, free the items' memory, and set the count of dropped items to 0.
+
+        Given a stream that is capturing a CUDA graph, it becomes part of the graph.
 
         Args:
             stream: The stream to wait for and work on. The default is to wait for all.
         """
-        with self._tenancy.access(stream) as memory:
+        finish(lambda: self._clear(stream))
+
+    def _clear(self, stream: Any) -> None:
+        with self._tenancy.access(stream, Entry.CAPTURABLE) as memory:
             self._free_rows(memory)
             memory.zero(self._block, self._block_bytes)
 
+    @locked
     def free(self, *, stream: Any = None) -> None:
         """Give all its memory back to the heap. Leaving a `with` block calls this.
 
@@ -476,12 +482,16 @@ class Ragged(ContainerArgument, Container):
         Args:
             stream: The stream to wait for and work on. The default is to wait for all.
         """
-        with self._tenancy.lock:
-            if self._table and not self._tenancy.ended_by():
-                with self._tenancy.access(stream) as memory:
+        finish(lambda: self._free(stream))
+
+    def _free(self, stream: Any) -> None:
+        if self._freeing_the_block.result is None and not self._tenancy.ended_by():
+            with self._tenancy.access(stream) as memory:
+                if self._table:
                     self._free_rows(memory)
-                    self._tenancy.free(memory, self._block)
-            self._table = 0
+                self._table = 0
+                self._freeing_the_block.make(memory, self._tenancy.heap)
+        self._table = 0
 
     def __enter__(self) -> "Ragged":
         self._require_current()
@@ -505,6 +515,9 @@ class Ragged(ContainerArgument, Container):
         self._tenancy.require_usable_by_kernels()
         self._require_current()
 
+    def _keep_mapped(self) -> object:
+        return self._tenancy.keep_mapped()
+
     def _require_current(self) -> None:
         if not self._table:
             raise HeapClosedError("the Ragged has been freed")
@@ -524,6 +537,21 @@ class Ragged(ContainerArgument, Container):
     def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         offsets, values = self.to_csr(partial=partial, stream=stream)
         return to_host(offsets), to_host(values)
+
+
+@locked
+def _load(h: Heap, cls: type[Ragged], offsets: Any, values: Any) -> Ragged:
+    r = None
+    try:
+        with Tenancy(h).access(None) as memory:
+            given = csr.source(memory, offsets, values)
+            r = cls(h, given.offsets.array.size - 1, given.values.array.dtype)
+            csr.load(memory, h, r._as_table(), given)
+        return r
+    except BaseException:
+        if r is not None:
+            r.free()
+        raise
 
 
 def _require_fit(partial: bool, sums: offsets.Sums) -> None:

@@ -1,5 +1,6 @@
 """The one allocation behind a heap, on the GPU or on the host, and how the host reaches it."""
 
+import enum
 import functools
 from collections.abc import Callable
 from fractions import Fraction
@@ -9,6 +10,7 @@ import numpy as np
 from numba import config
 from numpy.typing import NDArray
 
+from .._base.interrupts import finish
 from .._base.sizes import integer
 from .._compiler.handle_type import KernelArgument
 
@@ -40,6 +42,8 @@ class Access(Protocol):
 
     lanes: int
     """How many consecutive indices of `each` run together as a warp."""
+    mailbox: Any
+    """At least that many words, which both the host and tasks can reach."""
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
     def read_words(self, address: int, count: int) -> list[int]:
@@ -50,30 +54,65 @@ class Access(Protocol):
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         """Write one 64-bit word, which is not negative, at each of `count` addresses."""
 
-    def call(self, function: Work, heap: KernelArgument, value: int, by_warp: bool = False) -> int:
-        """Run a task once, on one lane or on all of a warp's. It needs no free memory."""
-
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        """As `call` for each value, in any order or at once."""
+        """Run a task on each value, in any order or at once."""
+
+    def map_mailbox(self, function: Work, heap: KernelArgument, count: int) -> None:
+        """Start a task that replaces the mailbox's first words. It needs no free memory."""
 
     def each(self, task: Callable[..., None], n: int, *args: int | KernelArgument) -> None:
         """Start the task `task(i, *args)` for every i below n. A heap is passed as its handle."""
 
     def wait(self) -> None: ...
-    def new_bytes(self, nbytes: int) -> tuple[Any, int]:
-        """Memory outside the heap, where the heap lives: what keeps it, and its address."""
+    def new_bytes(self, nbytes: int) -> int:
+        """The address of memory outside the heap, where the heap lives, until the access ends."""
 
     def scratch(self, nbytes: int) -> int:
-        """The address of such memory, which lasts until the next call of this."""
+        """As `new_bytes`, but quicker, for a few bytes that last until the next call of this."""
 
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         """A 1-d array there, to be given to the user."""
 
     def locate(self, given: Any) -> Located:
-        """An array, or a copy of it, where the heap's tasks can read it."""
+        """An array where the heap's tasks can read it, or a copy that lasts as `new_bytes` do."""
 
     def reaches(self, given: Any) -> bool:
         """Whether `locate` needs no copy for this array."""
+
+
+class Call:
+    """One run of a task on a value, which is made at most once however often it is interrupted.
+
+    The task must never return the value itself.
+    """
+
+    def __init__(self, function: Work, value: int, by_warp: bool = False) -> None:
+        self._function, self._value, self._by_warp = function, value, by_warp
+        self.result: int | None = None
+
+    def make(self, memory: Access, heap: KernelArgument) -> int:
+        if self.result is None:
+            words, lanes = memory.mailbox, memory.lanes if self._by_warp else 1
+            words[:lanes] = [self._value] * lanes
+            try:
+                memory.map_mailbox(self._function, heap, lanes)
+                memory.wait()
+                self.result = words[0]
+            except BaseException:
+                finish(memory.wait)
+                self.result = None if words[0] == self._value else words[0]
+                raise
+        return self.result
+
+
+class Entry(enum.Enum):
+    """How an access waits for the work in flight, which is on the given stream or else on all."""
+
+    PLAIN = enum.auto()
+    AHEAD = enum.auto()
+    """The GPU may do the waiting, so that the host can queue its work meanwhile."""
+    CAPTURABLE = enum.auto()
+    """If the stream is capturing a graph, nothing is waited for and the work is captured."""
 
 
 class Memory(Protocol):
@@ -81,12 +120,10 @@ class Memory(Protocol):
 
     address: int
 
-    def access(self, stream: Any, ahead: bool = False) -> Any:
-        """A context manager that waits for work in flight, and yields an `Access`.
+    def access(self, stream: Any, entry: Entry = Entry.PLAIN, all_streams: bool = False) -> Any:
+        """Wait for work in flight, and return a context manager that yields an `Access`."""
 
-        With `ahead` the GPU may do that waiting, so that the host can queue its work meanwhile.
-        """
-
+    def require_closable(self) -> None: ...
     def require_usable_by_kernels(self) -> None: ...
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
 

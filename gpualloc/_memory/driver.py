@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from .._base.errors import GpuAllocError, no_device
 from .._compiler.runtime import has_nvvm
+from .host import free_host_bytes
 
 _SUCCESS, OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 
@@ -56,8 +57,17 @@ def require_compiler() -> None:
 
 def free_and_total_bytes() -> tuple[int, int]:
     """The current GPU's memory."""
-    free, total = checked(driver.cuMemGetInfo())
-    return int(free), int(total)
+    free, total = map(int, checked(driver.cuMemGetInfo()))
+    integrated = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED
+    if checked(driver.cuDeviceGetAttribute(integrated, checked(driver.cuCtxGetDevice()))):
+        # Such a GPU shares the host's memory, and the driver leaves out what Linux can reclaim.
+        free = min(max(free, free_host_bytes()), total)
+    return free, total
+
+
+def make_current(device: int) -> None:
+    """As `cuda.select_device`, which pushes the GPU's context again at each call."""
+    checked(driver.cuCtxSetCurrent(cuda.gpus[device].get_primary_context().handle))
 
 
 def device_memory_properties(device: int) -> Any:

@@ -1,18 +1,20 @@
 """Device memory, reserved straight from the driver so that closing a heap gives it back at once."""
 
 import contextlib
-import weakref
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
-from .._base.errors import HeapClosedError, HeapExhaustedError, no_device
+from .._base.errors import GpuAllocError, HeapClosedError, HeapExhaustedError, no_device
+from .._base.interrupts import collect_garbage, uninterrupted, when_collected
 from .._base.sizes import format_size
 from .._compiler.runtime import free_numbas_garbage
+from . import Entry, capture
 from .driver import (
     OUT_OF_MEMORY,
     checked,
@@ -23,9 +25,13 @@ from .driver import (
     stream_handle,
 )
 from .gpu_access import StreamAccess, Workspace
-from .gpu_streams import ContextEvent
+from .gpu_marks import context_event
 from .gpu_view import DeviceView
 from .limits import OLDEST_CAPABILITY, share_of_free
+
+T = TypeVar("T")
+_NOT_CAPTURABLE = "this call waits for the GPU, and so cannot be made"
+_ONLY_THESE = "Only kernels and Ragged.clear(stream=...) can be captured"
 
 
 class Card:
@@ -44,23 +50,38 @@ class Card:
             raise no_device(f"GPU {self.device} has compute capability {found}, and 7.5 is needed")
 
     def share_of_free(self, share: Fraction) -> int:
-        with cuda.gpus[self.device]:
-            return share_of_free(share)
+        return self._on_the_card(lambda: share_of_free(share))
 
     def reserve(self, nbytes: int) -> "DeviceMemory":
+        memory = self._on_the_card(lambda: self._try_to_reserve(nbytes))
+        if memory is None:
+            collect_garbage()
+            self._on_the_card(free_numbas_garbage)
+            memory = self._on_the_card(lambda: self._try_to_reserve(nbytes))
+        if memory is None:
+            free, total = self._on_the_card(free_and_total_bytes)
+            raise HeapExhaustedError(
+                f"cannot reserve a heap of {format_size(nbytes)}: GPU {self.device} "
+                f"has {format_size(free)} free, of {format_size(total)}"
+            )
+        return memory
+
+    def _try_to_reserve(self, nbytes: int) -> "DeviceMemory | None":
+        result = driver.cuMemAlloc(min(nbytes, 1 << 62))
+        has_failed = result[0] != driver.CUresult.CUDA_SUCCESS
+        if result[0] == OUT_OF_MEMORY or (has_failed and nbytes > free_and_total_bytes()[0]):
+            return None
+        return DeviceMemory(int(checked(result)), nbytes, self.device)
+
+    def _on_the_card(self, work: Callable[[], T]) -> T:
+        def with_its_context() -> T:
+            with cuda.gpus[self.device]:
+                return work()
+
         with cuda.gpus[self.device]:
-            result = driver.cuMemAlloc(min(nbytes, 1 << 62))
-            if result[0] == OUT_OF_MEMORY:
-                free_numbas_garbage()
-                result = driver.cuMemAlloc(min(nbytes, 1 << 62))
-            if result[0] != driver.CUresult.CUDA_SUCCESS:
-                free, total = free_and_total_bytes()
-                if nbytes > free or result[0] == OUT_OF_MEMORY:
-                    raise HeapExhaustedError(
-                        f"cannot reserve a heap of {format_size(nbytes)}: GPU {self.device} "
-                        f"has {format_size(free)} free, of {format_size(total)}"
-                    )
-            return DeviceMemory(int(checked(result)), nbytes, self.device)
+            if capture.sees_a_capture():
+                raise capture.refusal("a heap cannot be made", "Make it before the capture begins")
+        return uninterrupted(with_its_context)
 
 
 class DeviceMemory:
@@ -68,10 +89,9 @@ class DeviceMemory:
         self.address, self._device = address, device
         self._buffer = _buffer_id(address)
         self._context = checked(driver.cuCtxGetCurrent())
-        # At exit the driver reclaims everything, and may already have shut down.
-        weakref.finalize(self, _release, address, self._buffer, self._context).atexit = False
+        when_collected(self, functools.partial(_release, address, self._buffer, self._context))
         self._workspace = Workspace(nbytes, tuple(cuda.gpus[device].compute_capability))
-        self._all_work = ContextEvent()
+        self._all_work = context_event(owner=self)
 
     def _require_mapped(self) -> None:
         if _buffer_id(self.address) != self._buffer:
@@ -89,32 +109,58 @@ class DeviceMemory:
                 f"call cuda.select_device({self._device}) first"
             )
 
-    @contextlib.contextmanager
-    def access(self, stream: Any, ahead: bool = False) -> Iterator[StreamAccess]:
-        handle = 0 if stream is None else stream_handle(stream)
+    def require_closable(self) -> None:
+        is_seen = False
+        with contextlib.suppress(GpuAllocError):  # a lost context has no captures
+            self._require_mapped()
+            with cuda.gpus[self._device]:
+                is_seen = capture.sees_a_capture()
+        if is_seen:
+            raise capture.refusal("a heap cannot be closed", "Keep it for as long as the graph")
+
+    def access(
+        self, stream: Any, entry: Entry = Entry.PLAIN, all_streams: bool = False
+    ) -> StreamAccess:
+        handle = None if stream is None else stream_handle(stream)
         self._require_mapped()
-        is_current = int(checked(driver.cuCtxGetCurrent())) == int(self._context)
-        with contextlib.nullcontext() if is_current else cuda.gpus[self._device]:
-            access = StreamAccess(handle, self._workspace)
-            try:
-                if stream is not None:
-                    checked(driver.cuStreamSynchronize(handle))
-                elif ahead and self._all_work.event is not None:
-                    self._workspace.results.wait_for_the_device(
-                        lambda: access.follow(self._all_work.record())
-                    )
-                else:
-                    self._workspace.results.wait_for_the_device(_wait_for_the_device)
-                yield access
-            finally:
-                access.wait()
+        access = StreamAccess(self._workspace)
+        try:
+            if int(current := checked(driver.cuCtxGetCurrent())) != int(self._context):
+                access.undo.append(lambda: driver.cuCtxSetCurrent(current))
+                checked(driver.cuCtxSetCurrent(self._context))
+            if handle is not None:
+                access.undo.append(capture.relax())
+                if capture.is_capturing(handle):
+                    if entry != Entry.CAPTURABLE or handle in (0, capture.LEGACY):
+                        raise capture.refusal(_NOT_CAPTURABLE, _ONLY_THESE)
+                    access.stream, access.is_captured = handle, True
+                    return access
+            if handle is None or all_streams or self._workspace.is_busy:
+                self._wait_for_all_streams(access, entry == Entry.AHEAD)
+            if handle is not None and not all_streams:
+                access.stream = handle
+                checked(driver.cuStreamSynchronize(handle))
+            return access
+        except BaseException:
+            access.leave()
+            raise
+
+    def _wait_for_all_streams(self, access: StreamAccess, ahead: bool) -> None:
+        if capture.sees_a_capture():
+            raise capture.refusal(_NOT_CAPTURABLE, _ONLY_THESE)
+
+        def wait() -> None:
+            if ahead and self._all_work is not None and not self._workspace.is_busy:
+                checked(driver.cuCtxRecordEvent(self._context, self._all_work))
+                access.follow(self._all_work)
+            else:
+                checked(driver.cuCtxSynchronize())
+                self._workspace.is_busy = False
+
+        self._workspace.results.wait_for_the_device(wait)
 
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
         return DeviceView.over(address, shape, dtype, self, cuda.current_context())
-
-
-def _wait_for_the_device() -> None:
-    checked(driver.cuCtxSynchronize())
 
 
 def _buffer_id(address: int) -> int | None:

@@ -26,6 +26,8 @@ class Workspace:
         self.launcher = Launcher(capability)
         self.results = Results(limit=heap_bytes + heap_bytes // 8)
         self.scratch: Loan | None = None
+        self.is_busy = False
+        """Whether work may be in flight. After an interrupt, that outlasts its access."""
         self.mailbox = np.asarray(cuda.pinned_array(_MAILBOX_BYTES, np.uint8))
         """Host memory that kernels can reach, which is quicker than a copy for a few bytes."""
         self.mailbox_address = int(self.mailbox.ctypes.data)
@@ -36,83 +38,94 @@ class Workspace:
 class StreamAccess:
     lanes = 32
 
-    def __init__(self, stream: int, workspace: Workspace) -> None:
-        self._stream, self._workspace = stream, workspace
-        self._results, self._is_busy = workspace.results, False
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._results = workspace, workspace.results
+        self.mailbox, self.stream, self.is_captured = workspace.mailbox_words, 0, False
+        self.undo: list[Callable[[], Any]] = []
+        """What puts the thread back as it was."""
+        self._temporaries: list[Loan] = []
 
-    def _start(self, result: tuple[Any, ...]) -> None:
-        checked(result)
-        self._is_busy = True
+    def __enter__(self) -> "StreamAccess":
+        return self
 
-    def _finish(self, result: tuple[Any, ...]) -> None:
-        self._start(result)
+    def __exit__(self, *error: object) -> None:
+        try:
+            self.wait()
+            while self._temporaries:
+                self._results.give_back_idle(self._temporaries.pop())
+        finally:
+            self.leave()
+
+    def leave(self) -> None:
+        while self.undo:
+            self.undo.pop()()
+
+    def _start(self, call: Callable[..., tuple[Any, ...]], *arguments: Any) -> None:
+        self._workspace.is_busy |= not self.is_captured
+        checked(call(*arguments, self.stream))
+
+    def _finish(self, call: Callable[..., tuple[Any, ...]], *arguments: Any) -> None:
+        self._start(call, *arguments)
         self.wait()
 
     def follow(self, event: Any) -> None:
         """Make all later work wait for an event, while the host goes on."""
-        self._start(driver.cuStreamWaitEvent(self._stream, event, 0))
+        self._workspace.is_busy = True
+        checked(driver.cuStreamWaitEvent(self.stream, event, 0))
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         if nbytes <= _MAILBOX_BYTES:
             self._to_mailbox(address, nbytes)
             return self._workspace.mailbox[:nbytes].copy()
         data = np.empty(nbytes, np.uint8)
-        self._finish(driver.cuMemcpyDtoHAsync(data.ctypes.data, address, nbytes, self._stream))
+        self._finish(driver.cuMemcpyDtoHAsync, data.ctypes.data, address, nbytes)
         return data
 
     def read_words(self, address: int, count: int) -> list[int]:
         self._to_mailbox(address, 8 * count)
-        return self._workspace.mailbox_words[:count]
+        return list(self.mailbox[:count])
 
     def _to_mailbox(self, address: int, nbytes: int) -> None:
         mailbox = self._workspace.mailbox_address
-        self._finish(driver.cuMemcpyDtoHAsync(mailbox, address, nbytes, self._stream))
+        self._finish(driver.cuMemcpyDtoHAsync, mailbox, address, nbytes)
 
     def write(self, address: int, data: NDArray[Any]) -> None:
-        self._finish(driver.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, self._stream))
+        self._finish(driver.cuMemcpyHtoDAsync, address, data.ctypes.data, data.nbytes)
 
     def zero(self, address: int, nbytes: int) -> None:
-        self._start(driver.cuMemsetD8Async(address, 0, nbytes, self._stream))
+        self._start(driver.cuMemsetD8Async, address, 0, nbytes)
 
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         for start, half in ((address, word & 0xFFFF_FFFF), (address + 4, word >> 32)):
-            self._finish(driver.cuMemsetD2D32Async(start, stride, half, 1, count, self._stream))
-
-    def call(self, function: Work, heap: KernelArgument, value: int, by_warp: bool = False) -> int:
-        lanes, words = self.lanes if by_warp else 1, self._workspace.mailbox_words
-        words[:lanes] = [value] * lanes
-        self.each(function, lanes, heap, self._workspace.mailbox_address)
-        self.wait()
-        return int(words[0])
+            self._finish(driver.cuMemsetD2D32Async, start, stride, half, 1, count)
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        results = np.empty_like(values)
-        scratch = int(checked(driver.cuMemAlloc(8 * _VALUES_AT_ONCE)))
-        try:
-            for start in range(0, values.size, _VALUES_AT_ONCE):
-                part = slice(start, start + _VALUES_AT_ONCE)
-                results[part] = self._map_at(scratch, function, heap, values[part])
-        finally:
-            driver.cuMemFree(scratch)
+        results, place = (
+            np.empty_like(values),
+            self.new_bytes(8 * min(values.size, _VALUES_AT_ONCE)),
+        )
+        for start in range(0, values.size, _VALUES_AT_ONCE):
+            part = np.ascontiguousarray(values[start : start + _VALUES_AT_ONCE])
+            self.write(place, part)
+            self.each(function, part.size, heap, place)
+            results[start : start + part.size] = self.read(place, part.nbytes).view(np.int64)
         return results
 
-    def _map_at(self, scratch: int, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        self.write(scratch, np.ascontiguousarray(values))
-        self.each(function, values.size, heap, scratch)
-        return self.read(scratch, values.nbytes).view(np.int64)
+    def map_mailbox(self, function: Work, heap: KernelArgument, count: int) -> None:
+        self.each(function, count, heap, self._workspace.mailbox_address)
 
     def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
-        self._workspace.launcher.launch(task, self._stream, n, as_words(args))
-        self._is_busy = True
+        self._workspace.is_busy |= not self.is_captured
+        self._workspace.launcher.launch(task, self.stream, n, as_words(args))
 
     def wait(self) -> None:
-        if self._is_busy:
-            self._is_busy = False
-            checked(driver.cuStreamSynchronize(self._stream))
+        if self._workspace.is_busy and not self.is_captured:
+            checked(driver.cuStreamSynchronize(self.stream))
+            self._workspace.is_busy = False
 
-    def new_bytes(self, nbytes: int) -> tuple[Any, int]:
-        loan = self._results.take(nbytes)
-        return loan, loan.address
+    def new_bytes(self, nbytes: int) -> int:
+        self._temporaries.append(loan := self._results.take(nbytes))
+        return loan.address
 
     def scratch(self, nbytes: int) -> int:
         if self._workspace.scratch is None or self._workspace.scratch.size < nbytes:
@@ -133,6 +146,6 @@ class StreamAccess:
                 array = array.view(dtype)  # Numba's array interface leaves out a record's fields
             return Located(lambda: array, int(array.__cuda_array_interface__["data"][0]))
         array = np.ascontiguousarray(given)
-        loan = self._results.take(array.nbytes)
+        self._temporaries.append(loan := self._results.take(array.nbytes))
         self.write(loan.address, array)
         return Located(lambda: loan.array(array.shape, array.dtype), loan.address)

@@ -1,21 +1,22 @@
 """The driver's calls that reserve device, pinned and managed memory."""
 
 import contextlib
-import weakref
 from typing import Any
 
 from cuda.bindings import driver
 
 from .._base.errors import GpuAllocError
+from .._base.interrupts import when_collected
 from .._base.sizes import round_up
 from .driver import (
     OUT_OF_MEMORY,
     checked,
+    count_devices,
     device_memory_properties,
     free_and_total_bytes,
     mapping_granule,
 )
-from .gpu_streams import Gpu, checked_outside_capture
+from .gpu_streams import Gpu
 from .host import free_host_bytes
 
 _MAPPED_EVERYWHERE = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
@@ -30,7 +31,7 @@ class _OnCard:
         self._gpu, self.name = gpu, f"GPU {gpu.number}"
 
     def available(self) -> int:
-        with self._gpu.outside_capture():
+        with self._gpu.current():
             return free_and_total_bytes()[0]
 
 
@@ -38,9 +39,9 @@ class Device(_OnCard):
     def reserve(self, nbytes: int) -> int:
         if nbytes > self.available():
             return 0
-        with self._gpu.outside_capture():
+        with self._gpu.current():
             result = self._allocate(nbytes)
-        return 0 if result[0] == OUT_OF_MEMORY else int(checked_outside_capture(result))
+        return 0 if result[0] == OUT_OF_MEMORY else int(checked(result))
 
     def release(self, address: int, nbytes: int) -> None:
         if self._gpu.is_alive:  # or the address may by now be another allocation's
@@ -84,32 +85,47 @@ class DeviceRange(_OnCard):
     def __init__(self, gpu: Gpu) -> None:
         super().__init__(gpu)
         self._properties = device_memory_properties(gpu.number)
-        self._access = driver.CUmemAccessDesc()
-        self._access.location = self._properties.location
-        self._access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        self._access = _read_and_write(gpu.number)
+        # Enabling peer access covers plain allocations, but mapped memory must be granted.
+        self._peers = [
+            _read_and_write(other)
+            for other in range(count_devices())
+            if other != gpu.number and checked(driver.cuDeviceCanAccessPeer(other, gpu.number))
+        ]
         with gpu.current():
             self.granule = mapping_granule(gpu.number)
             size = round_up(_CARDS_OF_ADDRESSES * free_and_total_bytes()[1], self.granule)
             start = int(checked(driver.cuMemAddressReserve(size, 0, 0, 0)))
         self.addresses = range(start, start + size)
-        weakref.finalize(self, driver.cuMemAddressFree, start, size).atexit = False
+        when_collected(self, lambda: driver.cuMemAddressFree(start, size))
 
     def map(self, address: int, nbytes: int) -> bool:
-        with self._gpu.outside_capture():
+        with self._gpu.current():
             result = driver.cuMemCreate(nbytes, self._properties, 0)
             if result[0] == OUT_OF_MEMORY:
                 return False
-            memory = checked_outside_capture(result)
+            memory = checked(result)
             result = driver.cuMemMap(address, nbytes, 0, memory, 0)
             driver.cuMemRelease(memory)  # it now lasts as long as its mapping
             if result[0] == driver.CUresult.CUDA_SUCCESS:
                 result = driver.cuMemSetAccess(address, nbytes, [self._access], 1)
                 if result[0] != driver.CUresult.CUDA_SUCCESS:
                     driver.cuMemUnmap(address, nbytes)
+            if result[0] == driver.CUresult.CUDA_SUCCESS:
+                for peer in self._peers:  # a GPU can have only so many, so this may fail
+                    driver.cuMemSetAccess(address, nbytes, [peer], 1)
         if result[0] == OUT_OF_MEMORY:
             return False
-        checked_outside_capture(result)
+        checked(result)
         return True
 
     def release(self, address: int, nbytes: int) -> None:
         driver.cuMemUnmap(address, nbytes)  # mappings belong to no context, and outlive it
+
+
+def _read_and_write(device: int) -> Any:
+    access = driver.CUmemAccessDesc()
+    access.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    access.location.id = device
+    access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    return access

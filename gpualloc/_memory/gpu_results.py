@@ -8,6 +8,7 @@ import numpy as np
 from numba import cuda
 
 from .._base.errors import HeapExhaustedError
+from .._base.interrupts import collect_garbage
 from .._base.sizes import format_size, round_up
 from .._compiler.runtime import CudaAPIError
 from .driver import OUT_OF_MEMORY, free_and_total_bytes
@@ -21,6 +22,8 @@ class Loan:
 
     def __init__(self, context: Any, address: int, size: int) -> None:
         self._context, self.address, self.size = context, address, size
+
+    finaliser: Any
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
         return DeviceView.over(self.address, shape, dtype, self, self._context)
@@ -40,6 +43,8 @@ class Results:
         """By address: the memory, and the number of waits begun when it came back."""
 
     def wait_for_the_device(self, wait: Callable[[], Any]) -> None:
+        if len(self._spares) > _MOST_SPARES:
+            self._give_up_extra_spares()
         self._waits_begun += 1
         wait()
         self._waits_ended = self._waits_begun
@@ -53,20 +58,29 @@ class Results:
             except HeapExhaustedError:
                 memory = self._allocate(nbytes)
         loan = Loan(self._context, int(memory.device_pointer), nbytes)
-        finaliser = weakref.finalize(loan, Results._keep, weakref.ref(self), loan.address, memory)
-        finaliser.atexit = False
+        loan.finaliser = weakref.finalize(loan, _keep, weakref.ref(self), loan.address, memory)
+        loan.finaliser.atexit = False
         return loan
 
-    def _allocate(self, nbytes: int) -> Any:
-        """New memory from Numba. The spares are given up if it cannot be had otherwise."""
+    def give_back_idle(self, loan: Loan) -> None:
+        """For memory that only the package has used, and has waited for.
+
+        No spare is given up here, since freeing one would wait for every stream.
+        """
+        _, _, (_, address, memory), _ = loan.finaliser.detach()
+        self._spares[address] = memory, -1
+
+    def _allocate(self, nbytes: int, is_last_try: bool = False) -> Any:
+        """New memory from Numba. Garbage and spares are given up if it cannot be had otherwise."""
         try:
             return self._context.memalloc(nbytes)
         except CudaAPIError as error:
             if error.code != OUT_OF_MEMORY:
                 raise
-        if self._spares:
+        if not is_last_try:
+            collect_garbage()
             self._spares.clear()
-            return self._allocate(nbytes)
+            return self._allocate(nbytes, is_last_try=True)
         free = format_size(free_and_total_bytes()[0])
         raise HeapExhaustedError(
             f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
@@ -80,13 +94,19 @@ class Results:
         ]
         return self._spares.pop(min(fitting)[1], (None,))[0] if fitting else None
 
-    @staticmethod
-    def _keep(owner: "weakref.ref[Results]", address: int, memory: Any) -> None:
-        """A finaliser, which can run in the middle of any other method, and on any thread."""
-        if (self := owner()) is None:
-            return
-        self._spares[address], total = (memory, self._waits_begun), 0
+    def keep(self, address: int, memory: Any) -> None:
+        self._spares[address] = memory, self._waits_begun
+        self._give_up_extra_spares()
+
+    def _give_up_extra_spares(self) -> None:
+        total = 0
         for count, (each, (spare, _)) in enumerate(reversed(self._spares.copy().items())):
             total += spare.size
             if count >= _MOST_SPARES or total > self._limit:
                 self._spares.pop(each, None)
+
+
+def _keep(owner: "weakref.ref[Results]", address: int, memory: Any) -> None:
+    """A finaliser, which can run in the middle of any other method, and on any thread."""
+    if (results := owner()) is not None:
+        results.keep(address, memory)

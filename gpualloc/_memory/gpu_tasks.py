@@ -7,6 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from .._base.interrupts import uninterrupted
 from .._compiler import tasks
 from .driver import checked
 
@@ -34,6 +35,6 @@ class Launcher:
 @functools.cache
 def _kernel(task: Callable[..., Any], capability: tuple[int, int]) -> Any:
     """The driver loads a library into each context that launches it, so this outlives them."""
-    cubin, name = tasks.for_gpu(task, capability)
+    cubin, name = uninterrupted(lambda: tasks.for_gpu(task, capability))
     library = checked(driver.cuLibraryLoadData(cubin, [], [], 0, [], [], 0))
     return driver.CUfunction(int(checked(driver.cuLibraryGetKernel(library, name.encode()))))

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
@@ -15,23 +15,36 @@ import psutil
 from numpy.typing import NDArray
 
 from .._base.errors import HeapExhaustedError
+from .._base.interrupts import collect_garbage, uninterrupted
 from .._base.sizes import format_size
 from .._compiler import tasks
 from .._compiler.arrays import host_array
 from .._compiler.handle_type import KernelArgument
-from . import Ints, Located, Work
+from . import Entry, Ints, Located, Work
 
 _INDICES_AT_ONCE = 1024
+_LIMITS = {
+    "": ("memory.max", "anon"),
+    "memory": ("memory.limit_in_bytes", "total_rss"),
+}
+"""For cgroups of version 2 and 1: the controller, the limit's file, and the figure that is held."""
 
 
-def free_host_bytes() -> int:
-    """The memory that this process could take now, within its container's limit."""
-    free = int(psutil.virtual_memory().available)
-    # psutil knows nothing of containers. Outside one these files are missing, or say "max".
-    with contextlib.suppress(OSError, IndexError, ValueError):
-        group = Path("/sys/fs/cgroup")
-        held = int((group / "memory.stat").read_text().split("anon ")[1].split()[0])
-        free = min(free, int((group / "memory.max").read_text()) - held)
+def free_host_bytes(root: Path = Path("/")) -> int:
+    """The memory that this process could take now, within the limits of its container or job."""
+    free, lines = int(psutil.virtual_memory().available), []
+    with contextlib.suppress(OSError):
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    for _, controller, path in (line.split(":", 2) for line in lines):
+        if controller in _LIMITS:
+            limit, held = _LIMITS[controller]
+            for group in (Path(path), *Path(path).parents):
+                folder = root / "sys/fs/cgroup" / controller / group.relative_to("/")
+                with contextlib.suppress(OSError, KeyError, ValueError):  # it has no limit
+                    figures = dict(
+                        map(str.split, (folder / "memory.stat").read_text().splitlines())
+                    )
+                    free = min(free, int((folder / limit).read_text()) - int(figures[held]))
     return free
 
 
@@ -45,6 +58,8 @@ class HostSource:
         return int(share * free_host_bytes())
 
     def reserve(self, nbytes: int) -> "HostMemory":
+        if nbytes > free_host_bytes():
+            collect_garbage()
         free, reason = free_host_bytes(), ""
         if nbytes <= free:
             try:
@@ -58,22 +73,31 @@ class HostSource:
 
 
 class HostMemory:
-    lanes = 1
-
     def __init__(self, nbytes: int, compiled: bool) -> None:
         self._mapping = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         self._compiled = compiled
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
 
-    @contextlib.contextmanager
-    def access(self, stream: Any, ahead: bool = False) -> Iterator["HostMemory"]:
-        yield self
+    def access(self, stream: Any, entry: Entry = Entry.PLAIN, all_streams: bool = False) -> Any:
+        return contextlib.nullcontext(HostAccess(self._compiled))
 
     def require_usable_by_kernels(self) -> None:
         pass
 
+    require_closable = require_usable_by_kernels
+
     def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return host_array(address, shape, dtype, owner=self)
+
+
+class HostAccess:
+    """A task that is interrupted has ended before the interrupt is passed on, or never began."""
+
+    lanes = 1
+
+    def __init__(self, compiled: bool) -> None:
+        self._compiled, self.mailbox = compiled, (ctypes.c_int64 * 1)()
+        self._temporaries: list[Any] = []
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         return host_array(address, (nbytes,), np.dtype(np.uint8)).copy()
@@ -90,45 +114,53 @@ class HostMemory:
     def repeat(self, address: int, stride: int, count: int, word: int) -> None:
         host_array(address, (count,), np.dtype(np.int64), stride)[:] = word
 
-    def call(self, function: Work, heap: KernelArgument, value: int, by_warp: bool = False) -> int:
-        return int(self.map(function, heap, np.array([value]))[0])
-
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        # Interpreted atomics share a lock that compiled threads know nothing of.
-        if not self._compiled:
-            return np.array([function(heap._handle, value) for value in values.tolist()], np.int64)
-        results = values.copy()
-        self.each(function, results.size, heap, results.ctypes.data)
+        results = np.array(values, np.int64)
+        self._map_in_place(function, heap, results)
         return results
+
+    def map_mailbox(self, function: Work, heap: KernelArgument, count: int) -> None:
+        self._map_in_place(function, heap, np.asarray(self.mailbox)[:count])
+
+    def _map_in_place(self, function: Work, heap: KernelArgument, values: Ints) -> None:
+        def interpret() -> None:
+            values[:] = [function(heap._handle, value) for value in values.tolist()]
+
+        # Interpreted atomics share a lock that compiled threads know nothing of.
+        if self._compiled:
+            self.each(function, values.size, heap, values.ctypes.data)
+        else:
+            uninterrupted(interpret)
 
     def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
         if not self._compiled:
-            for i in range(n):
-                task(i, *(getattr(argument, "_handle", argument) for argument in args))
+            values = [getattr(argument, "_handle", argument) for argument in args]
+            uninterrupted(lambda: [task(i, *values) for i in range(n)])
             return
         run, words = tasks.for_cpu(task), np.array(tasks.as_words(args), np.int64)
         if n <= _INDICES_AT_ONCE:
             run(0, n, words.ctypes.data)
             return
+        threads = numba.config.NUMBA_NUM_THREADS
+        step = max(n // (8 * threads), _INDICES_AT_ONCE)
 
         def run_part(start: int) -> None:
             run(start, min(start + step, n), words.ctypes.data)
 
-        threads = numba.config.NUMBA_NUM_THREADS
-        step = max(n // (8 * threads), _INDICES_AT_ONCE)
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(run_part, range(0, n, step)))
+        def run_all() -> None:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run_part, range(0, n, step)))
+
+        uninterrupted(run_all)
 
     def wait(self) -> None:
         pass
 
-    def new_bytes(self, nbytes: int) -> tuple[Any, int]:
-        array = np.empty(nbytes, np.uint8)
-        return array, array.ctypes.data
+    def new_bytes(self, nbytes: int) -> int:
+        self._temporaries.append(array := np.empty(nbytes, np.uint8))
+        return int(array.ctypes.data)
 
-    def scratch(self, nbytes: int) -> int:
-        self._scratch, address = self.new_bytes(nbytes)
-        return address
+    scratch = new_bytes
 
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         return self.locate(np.empty(length, dtype))

@@ -27,9 +27,10 @@ def block_bytes(nbytes: int) -> int:
     return round_up(nbytes, ALIGNMENT) or ALIGNMENT
 
 
-@functools.lru_cache(4096)
-def form_of(given_shape: Any, given_dtype: Any, pitched: bool) -> Form:
-    shape, dtype = array_form(given_shape, given_dtype)
+@functools.lru_cache(4096, typed=True)
+def form_of(given_dtype: Any, pitched: bool, *extents: Any) -> Form:
+    """The extents come one by one, so that the cache tells 4 from 4.0."""
+    shape, dtype = array_form(extents, given_dtype)
     shape, dtype = shape + dtype.shape, dtype.base
     if dtype.itemsize == 0:
         raise TypeError(f"dtype {dtype} has no size")

@@ -6,16 +6,17 @@ from fractions import Fraction
 from typing import Any
 
 from .._base.errors import GpuAllocError
+from .._base.interrupts import uninterrupted
 from .._compiler.arrays import host_array
 from .._memory import DEFAULT_STREAM
 from .._memory.gpu_backings import Device, DeviceRange, Managed, Pinned
-from .._memory.gpu_streams import Gpu, GpuWork
+from .._memory.gpu_marks import GpuWork
+from .._memory.gpu_streams import Gpu
 from .._memory.host import free_host_bytes
 from .._memory.limits import share_of_free
-from .arena import ANY_STREAM
 from .forms import Form
 from .gpu_arrays import MappedArray, PoolArray
-from .lease import Lease
+from .lease import ANY_STREAM, Lease
 from .reserves import Pieces, Reserve, Span
 
 _BACKINGS = {"device": Device, "pinned": Pinned, "managed": Managed}
@@ -34,11 +35,19 @@ class GpuPlace:
                 return Span(DeviceRange(self.gpu))
         return Pieces(_BACKINGS[memory](self.gpu))
 
+    def expect_any_stream(self) -> None:
+        self.gpu.keeps_every_stream = False
+
     def new_work(self) -> GpuWork:
         return GpuWork(self.gpu)
 
     def share_of_free(self, share: Fraction) -> int:
-        return share_of_free(share)
+        def measure() -> int:
+            with self.gpu.current():
+                return share_of_free(share)
+
+        self.new_work().require_no_capture()  # a trial allocation is freed, which waits for the GPU
+        return uninterrupted(measure)
 
     def number_of(self, stream: Any) -> int:
         return self.gpu.number_of(stream)
@@ -63,16 +72,21 @@ class MappedPlace(GpuPlace):
     def __init__(self, memory: str) -> None:
         super().__init__()
         self._memory, self.default_stream = memory, ANY_STREAM
+        self.expect_any_stream()
 
     def share_of_free(self, share: Fraction) -> int:
-        return int(share * free_host_bytes()) if self._memory == "pinned" else share_of_free(share)
+        return (
+            int(share * free_host_bytes())
+            if self._memory == "pinned"
+            else super().share_of_free(share)
+        )
 
     def number_of(self, stream: Any) -> int:
         super().number_of(stream)
         return ANY_STREAM
 
     def wrap(self, form: Form, lease: Lease, stream: Any) -> Any:
-        array = host_array(lease.block[2], form.shape, form.dtype, form.pitch, lease)
+        array = host_array(lease.address, form.shape, form.dtype, form.pitch, lease)
         return array.view(MappedArray)
 
     def zero(self, address: int, nbytes: int, stream: Any) -> None:

@@ -28,7 +28,7 @@ class PoolArray(DeviceView):
     @property
     def gpu_data(self) -> Any:
         if lease := self._lease:
-            address = lease.live_block()[2]
+            address = lease.live_address()
             lease.place.require_usable()
             if self._pointer is None:
                 context = lease.place.gpu.context
@@ -45,6 +45,14 @@ class PoolArray(DeviceView):
         """Numba reads this at each launch. Reading `gpu_data` raises if the array was freed."""
         _ = self.gpu_data
         return self._launch_view
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Numba names no stream for the default one, which tells a consumer not to wait."""
+        interface: dict[str, Any] = super().__cuda_array_interface__
+        if self._lease and not interface["stream"]:
+            interface["stream"] = self._lease.place.gpu.handle_of(None)
+        return interface
 
     @functools.cached_property
     def _launch_view(self) -> Any:
@@ -110,6 +118,6 @@ class MappedArray(np.ndarray[Any, Any]):
         lease = lease_of(self)
         if lease is None:  # NumPy also gives this class to copies and to results of arithmetic
             raise AttributeError("this array is not in a pool's memory")
-        lease.live_block()
+        lease.live_address()
         lease.place.require_usable()
         return self.__array_interface__ | {"version": 3}

@@ -40,7 +40,7 @@ class HostPlace:
         return DEFAULT_STREAM
 
     def wrap(self, form: Form, lease: Lease, stream: Any) -> Any:
-        array = host_array(lease.block[2], form.shape, form.dtype, form.pitch, lease)
+        array = host_array(lease.address, form.shape, form.dtype, form.pitch, lease)
         if not self._as_device_arrays:
             return array
         from .simulated import SimulatedArray
@@ -49,6 +49,9 @@ class HostPlace:
 
     def zero(self, address: int, nbytes: int, stream: Any) -> None:
         ctypes.memset(address, 0, nbytes)
+
+    def expect_any_stream(self) -> None:
+        pass
 
     def new_work(self) -> "_NoWork":
         return _NoWork()
@@ -61,7 +64,10 @@ class _NoWork:
     def has_passed_mark(self) -> bool:
         return True
 
-    wait = wait_if_alive = mark
+    def wait(self, everything: bool = False) -> None:
+        pass
+
+    require_no_capture = wait_if_alive = mark
 
 
 class _OnHost:

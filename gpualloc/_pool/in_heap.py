@@ -1,8 +1,10 @@
 """Taking a pool's memory from a heap: each piece that the pool reserves is one of its blocks."""
 
 from collections.abc import Callable
+from fractions import Fraction
 
 from .._base.errors import HeapClosedError, HeapExhaustedError
+from .._base.interrupts import locked
 from .._base.sizes import round_up
 from .._host.heap import Heap, Tenancy
 from .forms import ALIGNMENT
@@ -14,6 +16,7 @@ class HeapBacking:
     def __init__(self, heap: Heap) -> None:
         self.granule = heap.page_size
         self._heap, self._tenancy = heap, Tenancy(heap)
+        self._lock = self._tenancy.lock
         self._mapped = self._tenancy.keep_mapped()  # arrays may outlive the heap's close()
         self._blocks: dict[int, int] = {}
 
@@ -31,6 +34,13 @@ class HeapBacking:
     def available(self) -> int:
         return self._heap.occupancy().free_bytes
 
+    def share_of_free(self, share: Fraction) -> int:
+        """That share, or as much of it as one aligned block can hold."""
+        heap, now = self._heap, self._heap.occupancy()
+        slack = ALIGNMENT if heap.debug or heap.strategy != "scatter" else 0
+        largest = (now.largest_free_block - slack) // ALIGNMENT * ALIGNMENT
+        return max(min(int(share * now.free_bytes), largest), 0)
+
     def reserve(self, nbytes: int) -> int:
         for slack in (0, ALIGNMENT):
             try:
@@ -44,6 +54,7 @@ class HeapBacking:
             self._heap.free(block)
         return 0
 
+    @locked
     def settle(self) -> None:
         """Make the heap free the released pieces now, so that kernels can have them."""
         with self._tenancy.access(None):

@@ -1,57 +1,68 @@
 """A *lease* is shared by an array and all its views. When it ends, their block is free again."""
 
+import weakref
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .._base.errors import InvalidFreeError
-from .arena import ANY_STREAM, Arena, Block
 
+ANY_STREAM = -1
+"""Stands for a stream's number when any stream may work on the block."""
+Block = tuple[int, int, int]
+"""Its size, its stream's number and its address."""
 _FREED = "this array has been freed by pool.free()"
 
 
+class Claim(weakref.ref["Lease"]):
+    """An arena's record of a lease. Its callback, which is written in C, reports the lease's end.
+
+    A `__del__` in Python could be interrupted, and the block would then be lost.
+    """
+
+    __slots__ = ("block",)
+    block: Block
+
+
 class Lease:
-    """An array's claim on its block.
+    """An array's hold on its block.
 
     It never takes a lock, since the garbage collector can end it in the middle of an allocation.
     """
 
-    __slots__ = ("arena", "block", "nbytes", "place")
-    arena: Arena
-    block: Block
+    __slots__ = ("__weakref__", "address", "claim", "memory", "nbytes", "place")
+    address: int
     """`end` deletes this attribute, which is how a freed array is recognised."""
+    claim: Claim
+    memory: object
+    """What keeps the block reserved."""
     nbytes: int
     """The bytes of the array's items, without padding."""
     place: Any
 
-    def __del__(self) -> None:
-        try:  # noqa: SIM105 - at exit, modules may be gone
-            self.arena.dropped.append(self.block)
-        except AttributeError:
-            pass
-
     def __reduce__(self) -> NoReturn:
         raise TypeError("a pool's array cannot be pickled or deep-copied: use copy_to_host()")
 
-    def live_block(self) -> Block:
+    def live_address(self) -> int:
         try:
-            return self.block
+            return self.address
         except AttributeError:
             raise InvalidFreeError(_FREED) from None
 
     def end(self) -> None:
         try:
-            block = self.block
-            del self.block  # of two threads, only one gets past this
+            del self.address  # of two threads, only one gets past this
         except AttributeError:
             raise InvalidFreeError(_FREED) from None
-        self.arena.dropped.append(block)
-        del self.arena
+        report: Any = self.claim.__callback__
+        if report:  # or the garbage collector has reported it, and is now running finalisers
+            report(self.claim)
+        self.memory = None
 
     def share_with(self, stream: int) -> None:
-        nbytes, own_stream, address = self.live_block()
+        address, (nbytes, own_stream, _) = self.live_address(), self.claim.block
         if stream != own_stream:
-            self.block = nbytes, ANY_STREAM, address
+            self.claim.block = nbytes, ANY_STREAM, address
 
 
 def lease_of(array: Any) -> Lease | None:

@@ -1,21 +1,28 @@
 """A pool as Numba's external memory manager."""
 
+import contextlib
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from numba import cuda
 
 from .._base.errors import HeapExhaustedError
+from .._base.interrupts import locked
 from .._compiler.runtime import MANAGER_BASES, CudaAPIError, existing_contexts
 from .._memory.driver import OUT_OF_MEMORY, free_and_total_bytes, numba_pointer
-from .arena import ANY_STREAM
 from .forms import block_bytes
+from .lease import ANY_STREAM
 from .pool import Pool
 
 
 class _SharablePool(Pool):
     _joins_pieces = False  # CUDA IPC cannot share memory that is mapped piece by piece
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._place.expect_any_stream()
 
 
 class _OutOfMemoryError(HeapExhaustedError, CudaAPIError):  # type: ignore[misc]
@@ -35,11 +42,22 @@ class PoolManager(*MANAGER_BASES):  # type: ignore[misc]
         self._lock = threading.Lock()
 
     @property
+    @locked
     def pool(self) -> Pool:
-        with self._lock:
-            if self._pool is None or self._pool.closed:
-                self._pool = _SharablePool()
-            return self._pool
+        if self._pool is None or self._pool.closed:
+            self._pool = _SharablePool()
+        return self._pool
+
+    @contextlib.contextmanager
+    def defer_cleanup(self) -> Iterator[None]:
+        """Meanwhile the pool grows, and does nothing that could wait for the GPU."""
+        deferrals, token = self.pool._open_arena().deferrals, object()
+        try:
+            deferrals.add(token)
+            with super().defer_cleanup():
+                yield
+        finally:
+            deferrals.discard(token)
 
     def initialize(self) -> None:
         if not self.deallocations.memory_capacity:  # Numba limits its deferred frees by this
@@ -52,7 +70,7 @@ class PoolManager(*MANAGER_BASES):  # type: ignore[misc]
             lease = self.pool._lease(block_bytes(int(size)), ANY_STREAM, size)
         except HeapExhaustedError as error:
             raise _OutOfMemoryError(OUT_OF_MEMORY, str(error)) from None
-        return numba_pointer(weakref.proxy(self.context), lease.block[2], size, finalizer=lease.end)
+        return numba_pointer(weakref.proxy(self.context), lease.address, size, finalizer=lease.end)
 
     def get_memory_info(self) -> Any:
         """The GPU's free and total bytes. Memory that is free in the pool counts as free."""

@@ -26,6 +26,9 @@ class Place(Protocol):
     def new_reserve(self, memory: str, joined: bool) -> Reserve:
         """Make an empty reserve. With `joined`, its pieces lie side by side if that is possible."""
 
+    def expect_any_stream(self) -> None:
+        """Say that streams of which the pool is not told may work on its memory."""
+
     def new_work(self) -> Work: ...
     def share_of_free(self, share: Fraction) -> int: ...
     def number_of(self, stream: Any) -> int: ...

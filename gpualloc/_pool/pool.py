@@ -2,16 +2,27 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Sequence
+from sys import _getframe
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._base.errors import GpuAllocError, HeapClosedError, HeapExhaustedError, InvalidFreeError
+from .._base.interrupts import (
+    collect_garbage,
+    finish,
+    locked,
+    run_finalisers,
+    stands_in,
+    uninterrupted,
+)
 from .._base.sizes import format_size, parse_size
 from .._host.heap import Heap
-from .arena import Arena, Block
+from .arena import Arena
 from .forms import block_bytes, form_of
 from .in_heap import HeapBacking
 from .lease import Lease, lease_of
@@ -20,6 +31,11 @@ from .reserves import Pieces
 from .stats import PoolStats
 
 Shape = int | Sequence[int]
+_SEQUENCES = tuple, list
+_REENTERED = (
+    "a finaliser or a signal handler called a pool from inside another of its calls, "
+    "where only free() and dropping an array are possible"
+)
 
 
 class Pool:
@@ -75,12 +91,15 @@ class Pool:
         self._spill: Arena | None = None
         if overflow:
             self._spill = Arena(place.new_reserve(overflow, joined=False), place.new_work())
-        self._lock, self._is_busy = threading.RLock(), False
+        self._lock = threading.RLock()
+        self._caller: FrameType | None = None
+        """The call that is changing the arenas. One that is interrupted stays here."""
         self._size = None
         if size is not None:
-            share_of = (lambda s: int(s * backing.available())) if backing else place.share_of_free
-            self._size = block_bytes(parse_size(size, "size", share_of))
+            self._size = block_bytes(parse_size(size, "size", (backing or place).share_of_free))
             if not self._arena.fix_size(self._size):
+                collect_garbage()
+            if not self._arena.reserve.nbytes and not self._arena.fix_size(self._size):
                 raise HeapExhaustedError(
                     f"cannot reserve a pool of {format_size(self._size)}: {_left_in(self._arena)}"
                 )
@@ -149,7 +168,7 @@ class Pool:
                 apply too.
         """
         array = self.empty(shape, dtype, stream)
-        nbytes, _, address = self._own_lease(array).block
+        nbytes, _, address = self._own_lease(array).claim.block
         self._place.zero(address, nbytes, stream)
         return array
 
@@ -199,28 +218,28 @@ class Pool:
         """
         self._own_lease(a).share_with(self._place.number_of(stream))
 
+    @locked
     def stats(self) -> PoolStats:
         """Count what the pool holds now, without waiting for any stream.
 
         Returns:
             A `PoolStats`, which prints as a table.
         """
-        with self._arenas() as (own, *spills):
-            for arena in (own, *spills):
-                arena.collect()
-            return PoolStats(
-                live_arrays=sum(arena.live_blocks for arena in (own, *spills)),
-                used_bytes=own.used_bytes,
-                free_bytes=own.reserve.nbytes - own.used_bytes,
-                reserved_bytes=own.reserve.nbytes,
-                largest_free_block=own.largest_free_block(),
-                peak_used_bytes=own.peak_used_bytes,
-                peak_reserved_bytes=own.reserve.peak_bytes,
-                overflow_used_bytes=sum(arena.used_bytes for arena in spills),
-                overflow_reserved_bytes=sum(arena.reserve.nbytes for arena in spills),
-                reservations=sum(arena.reserve.calls for arena in (own, *spills)),
-            )
+        own, *spills = self._on_each_arena(Arena.collect)
+        return PoolStats(
+            live_arrays=sum(arena.live_blocks for arena in (own, *spills)),
+            used_bytes=own.used_bytes,
+            free_bytes=own.reserve.nbytes - own.used_bytes,
+            reserved_bytes=own.reserve.nbytes,
+            largest_free_block=own.largest_free_block(),
+            peak_used_bytes=own.peak_used_bytes,
+            peak_reserved_bytes=own.reserve.peak_bytes,
+            overflow_used_bytes=sum(arena.used_bytes for arena in spills),
+            overflow_reserved_bytes=sum(arena.reserve.nbytes for arena in spills),
+            reservations=sum(arena.reserve.calls for arena in (own, *spills)),
+        )
 
+    @locked
     def trim(self) -> int:
         """Give back the memory that the pool has grown by and no longer uses.
 
@@ -229,26 +248,39 @@ class Pool:
         Returns:
             The number of bytes given back.
         """
-        with self._arenas() as arenas:
-            before = sum(arena.reserve.nbytes for arena in arenas)
-            for arena in arenas:
-                arena.trim()
-            if self._in_heap:
-                self._in_heap.settle()
-            return before - sum(arena.reserve.nbytes for arena in arenas)
+        before = sum(arena.reserve.nbytes for arena in self._arenas())
+        arenas = self._on_each_arena(Arena.trim)
+        if self._in_heap:
+            self._in_heap.settle()
+        return before - sum(arena.reserve.nbytes for arena in arenas)
 
+    @locked
     def close(self) -> None:
         """Give the pool's memory back. Arrays that are still held stay usable, and keep theirs.
 
         Leaving a `with` block calls this, and a second call does nothing.
+
+        Raises:
+            GpuAllocError: A CUDA graph is being captured.
         """
-        with self._lock:
-            with contextlib.suppress(GpuAllocError):  # already closed, or its memory is lost
-                self.trim()
-            in_heap, self._arena, self._spill, self._in_heap = self._in_heap, None, None, None
-            if in_heap:
-                with contextlib.suppress(GpuAllocError):
-                    in_heap.settle()
+        finish(self._close)
+
+    def _close(self) -> None:
+        if self._arena is not None:
+            self._arena.work.require_no_capture()
+            with contextlib.suppress(GpuAllocError):  # its memory is lost
+                self._on_each_arena(Arena.trim)
+            uninterrupted(self._hand_over)
+        run_finalisers()
+        if self._in_heap:
+            with contextlib.suppress(GpuAllocError):
+                self._in_heap.settle()
+            self._in_heap = None
+
+    def _hand_over(self) -> None:
+        for arena in self._arenas():
+            arena.hand_over()
+        self._arena = self._spill = self._caller = None
 
     def __enter__(self) -> "Pool":
         self._open_arena()
@@ -265,11 +297,12 @@ class Pool:
         raise TypeError("a pool cannot be pickled or copied: its addresses belong to this process")
 
     def _new(self, shape: Any, dtype: Any, stream: Any, pitched: bool) -> Any:
+        extents = shape if isinstance(shape, _SEQUENCES) else (shape,)
         try:
-            form = form_of(shape, dtype, pitched)
-        except TypeError:  # the cache cannot hash a list, so work the form out without it
+            form = form_of(dtype, pitched, *extents)
+        except TypeError:  # the cache cannot hash a list of fields, so work the form out without it
             form = None
-        form = form or form_of.__wrapped__(shape, dtype, pitched)
+        form = form or form_of.__wrapped__(dtype, pitched, *extents)
         place = self._place
         place.require_usable()
         number = place.default_stream
@@ -280,30 +313,37 @@ class Pool:
 
     def _lease(self, size: int, stream: int, nbytes: int) -> Lease:
         """Take a block of `size` bytes, for an array whose items take `nbytes`."""
-        arena = self._arena or self._open_arena()
-        block = arena.reuse_dropped(size, stream)
-        if block is None:
-            arena, block = self._take(size, stream, nbytes)
         lease = Lease()
-        lease.arena, lease.block, lease.nbytes, lease.place = arena, block, nbytes, self._place
+        lease.nbytes, lease.place = nbytes, self._place
+        if self._caller and stands_in():
+            raise GpuAllocError(_REENTERED)
+        # On one line, as in `locked`, which would be slower.
+        with self._lock: has_block = self._lend(lease, size, stream)  # noqa: E701  # fmt: skip
+        if not has_block:
+            collect_garbage()
+            self._lend_or_raise(lease, size, stream)
         return lease
 
-    def _take(self, size: int, stream: int, nbytes: int) -> tuple[Arena, Block]:
-        with self._lock:  # as `with self._arenas()`, which would be slower
-            own = self._enter()
-            try:
-                if address := own.take(size, stream):
-                    return own, (size, stream, address)
-                if self._spill and (address := self._spill.take(size, stream)):
-                    return self._spill, (size, stream, address)
-                raise self._exhausted(own, nbytes)
-            finally:
-                self._is_busy = False
+    def _lend(self, lease: Lease, size: int, stream: int) -> bool:
+        own = self._arena or self._open_arena()
+        if self._caller is None:
+            self._caller = _getframe()
+        else:
+            self._recover()
+        has_block = own.lend(lease, size, stream)
+        if not has_block and self._spill:
+            has_block = self._spill.lend(lease, size, stream)
+        self._caller = None
+        return has_block
 
-    def _exhausted(self, own: Arena, nbytes: int) -> HeapExhaustedError:
-        growing = [arena for arena in (own, self._spill) if arena and arena.grows]
-        return HeapExhaustedError(
-            f"cannot allocate {nbytes} bytes: {format_size(own.reserve.nbytes - own.used_bytes)} "
+    @locked
+    def _lend_or_raise(self, lease: Lease, size: int, stream: int) -> None:
+        if self._lend(lease, size, stream):
+            return
+        own, growing = self._open_arena(), [arena for arena in self._arenas() if arena.grows]
+        raise HeapExhaustedError(
+            f"cannot allocate {lease.nbytes} bytes: "
+            f"{format_size(own.reserve.nbytes - own.used_bytes)} "
             "of the pool is free, and the largest free block is "
             + "; ".join([format_size(own.largest_free_block()), *map(_left_in, growing)])
         )
@@ -314,25 +354,28 @@ class Pool:
             raise HeapClosedError("the pool has been closed")
         return arena
 
-    def _enter(self) -> Arena:
-        arena = self._open_arena()
-        if self._is_busy:
-            raise GpuAllocError(
-                "a finaliser or a signal handler called a pool from inside another of its calls, "
-                "where only free() and dropping an array are possible"
-            )
-        self._is_busy = True
-        return arena
+    def _arenas(self) -> list[Arena]:
+        return [self._open_arena(), self._spill] if self._spill else [self._open_arena()]
 
-    @contextlib.contextmanager
-    def _arenas(self) -> Iterator[list[Arena]]:
-        with self._lock:
-            own = self._enter()
-            try:
-                self._place.require_usable()
-                yield [own, self._spill] if self._spill else [own]
-            finally:
-                self._is_busy = False
+    def _on_each_arena(self, change: Callable[[Arena], None]) -> list[Arena]:
+        arenas = self._arenas()
+        self._place.require_usable()
+        if self._caller is None:
+            self._caller = _getframe()
+        else:
+            self._recover()
+        for arena in arenas:
+            change(arena)
+        self._caller = None
+        return arenas
+
+    def _recover(self) -> None:
+        """Take the place of a call that was interrupted, unless that call is still running."""
+        if any(frame is self._caller for frame, _ in traceback.walk_stack(_getframe())):
+            raise GpuAllocError(_REENTERED)
+        self._caller = _getframe(1)
+        for arena in self._arenas():
+            arena.rebuild()
 
     def _own_lease(self, a: Any) -> Lease:
         lease = lease_of(a)

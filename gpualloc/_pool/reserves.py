@@ -44,7 +44,8 @@ class Reserve:
 
     def __init__(self) -> None:
         self.nbytes = self.peak_bytes = self.calls = 0
-        self._pieces: dict[int, int] = {}
+        self.pieces: dict[int, int] = {}
+        """The size of each, by its address."""
 
     def grow(self, free: FreeList, nbytes: int) -> None:
         """Try to reserve more memory and add it to `free`, so that a block of `nbytes` fits."""
@@ -52,12 +53,12 @@ class Reserve:
 
     def trim(self, free: FreeList) -> None:
         """Give back the pieces that lie wholly in `free`, on which no work may be in flight."""
-        addresses = sorted(self._pieces)
+        addresses = sorted(self.pieces)
         for start, size in free:
             end = start + size
             begun = addresses[bisect_left(addresses, start) : bisect_left(addresses, end)]
-            if inside := [address for address in begun if address + self._pieces[address] <= end]:
-                low, high = inside[0], inside[-1] + self._pieces[inside[-1]]
+            if inside := [address for address in begun if address + self.pieces[address] <= end]:
+                low, high = inside[0], inside[-1] + self.pieces[inside[-1]]
                 free.remove(start)
                 for rest in (range(start, low), range(high, end)):
                     if rest:
@@ -65,18 +66,14 @@ class Reserve:
                 for address in inside:
                     self._release(address)
 
-    def release_all(self) -> None:
-        for address in list(self._pieces):
-            self._release(address)
-
     def _keep(self, free: FreeList, address: int, nbytes: int) -> None:
-        self._pieces[address] = nbytes
+        self.pieces[address] = nbytes
         self.nbytes += nbytes
         self.peak_bytes, self.calls = max(self.peak_bytes, self.nbytes), self.calls + 1
         free.add(address, nbytes)
 
     def _release(self, address: int) -> None:
-        nbytes = self._pieces.pop(address)
+        nbytes = self.pieces.pop(address)
         self.nbytes -= nbytes
         self.backing.release(address, nbytes)
 
@@ -88,7 +85,7 @@ class Pieces(Reserve):
 
     def __init__(self, backing: Backing) -> None:
         super().__init__()
-        self.backing, self.seams = backing, self._pieces
+        self.backing, self.seams = backing, self.pieces
 
     def grow(self, free: FreeList, nbytes: int) -> None:
         rounded = round_up(nbytes, self.backing.granule)
@@ -126,7 +123,7 @@ class Span(Reserve):
         self._add_gap(address, end - address)
 
     def _release(self, address: int) -> None:
-        nbytes = self._pieces[address]
+        nbytes = self.pieces[address]
         super()._release(address)
         self._add_gap(address, nbytes)
 

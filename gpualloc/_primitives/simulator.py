@@ -5,6 +5,8 @@ import math
 import threading
 from typing import Any
 
+_own = threading.local()
+
 
 def in_simulated_kernel() -> bool:
     return hasattr(threading.current_thread(), "blockIdx")
@@ -16,6 +18,11 @@ def thread_number() -> int:
     grid, block = thread._manager._grid_dim, thread._manager._block_dim
     x, y, z = thread.blockIdx
     return int((x + grid[0] * (y + grid[1] * z)) * math.prod(block) + thread.thread_id)
+
+
+def keep_for_this_thread(kept: object) -> None:
+    """Keep an object until the simulated thread ends."""
+    vars(_own)[str(id(kept))] = kept
 
 
 def require_argument(heap: object) -> None:

@@ -1,10 +1,8 @@
 """The keeper of a scatter heap: it lays out, clears and reads the bookkeeping for `Heap`."""
 
-from .._compiler.handle_type import KernelArgument
 from .._core.occupancy import Occupancy, PageMap, summarise
-from .._memory import Access, Ints
+from .._memory import Access, Call, Ints
 from . import audit, planning, runs, survey
-from .layout import NO_PAGE
 from .survey import Pages
 
 _LONG_RUN = 16
@@ -25,13 +23,11 @@ class ScatterKeeper:
     def clear(self, memory: Access) -> None:
         planning.clear(self.handle, memory)
 
-    def try_long_run(self, memory: Access, heap: KernelArgument, nbytes: int) -> int:
-        """The address of a new block of many pages, or 0 if an ordinary `malloc` must find it."""
+    def quick_calls(self, nbytes: int) -> list[Call]:
+        """What is worth trying before an ordinary `malloc` of this size."""
         length = -(-nbytes // self.page_size)
-        if not _LONG_RUN <= length <= self.handle.page_count:
-            return 0
-        head = memory.call(runs.allocate_together, heap, length, by_warp=True)
-        return 0 if head == NO_PAGE else self.handle.origin + head * self.page_size
+        is_long = _LONG_RUN <= length <= self.handle.page_count
+        return [Call(runs.allocate_together, length, by_warp=True)] if is_long else []
 
     def survey(self, memory: Access) -> Pages:
         return Pages(self.handle, memory)

@@ -114,7 +114,7 @@ def take_next(h: Layout, nbytes: I32) -> tuple[int, I32]:
 @task
 @device
 def allocate_together(h: Layout, length: int) -> int:
-    """For the host: a whole warp makes one try for a long run. Returns its head, or NO_PAGE.
+    """For the host: a whole warp makes one try for a long run. Returns its address, or 0.
 
     Each page costs an atomic's round trip, so the lanes take a stretch each. The head is taken
     before the rest, as in `allocate`.
@@ -128,7 +128,7 @@ def allocate_together(h: Layout, length: int) -> int:
             head = narrow(NO_PAGE)
     head = shuffle(WHOLE_WARP, head, 0)
     if head < 0:
-        return NO_PAGE
+        return 0
     share = divide(length + lanes - 2, lanes)
     first = smaller(head + 1 + lane * share, head + length)
     end = smaller(first + share, head + length)
@@ -142,7 +142,7 @@ def allocate_together(h: Layout, length: int) -> int:
         store_release(state_address(h, head) + RUN_LENGTH_OFFSET, length)
     elif lane == 0:
         _give_back(h, head, head + 1, _HEAD_STATE)
-    return head if is_whole else NO_PAGE
+    return page_address(h, head) if is_whole else 0
 
 
 @device

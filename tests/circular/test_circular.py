@@ -1,5 +1,7 @@
 """What the circular heap does that the scatter heap does not."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from threads import (
@@ -19,6 +21,7 @@ from benchmarks import requests
 from benchmarks.space import fill_share
 from gpualloc import HeapCorruptionError
 from gpualloc._circular import arcs, layout
+from gpualloc._core.occupancy import summarise
 
 pytestmark = pytest.mark.only("circular")
 
@@ -104,3 +107,14 @@ def test_verify_names_each_flipped_bit(tiny):
         with pytest.raises(HeapCorruptionError, match=r"segment at|arc \d+|ends of the ring"):
             tiny.verify()
         overwrite(tiny, address + bit // 8, sound)
+
+
+@pytest.mark.parametrize("largest", [16, 3000, 50_000])
+def test_occupancy_counted_where_the_heap_lives_agrees_with_its_marks(tiny, largest):
+    rng = np.random.default_rng(largest)
+    addresses = malloc(tiny, rng.integers(1, largest + 1, 60))
+    for gone in (addresses[::3], addresses[1::3], addresses[2::3], [0]):
+        with tiny._access(None) as memory:
+            from_the_marks = summarise(tiny.size, 0, tiny._keeper.survey(memory))
+        assert replace(tiny.occupancy(), failed_allocations=0) == from_the_marks
+        free(tiny, gone)

@@ -14,7 +14,9 @@ from benchmarks.programs.memory import Memory
 from benchmarks.workloads import Settings
 from gpualloc import heap
 from gpualloc._cli.command import main
+from gpualloc._cli.demo.text import HOST_BYTES_PER_BYTE
 
+CHINESE = "今天天气很好我们一起去公园散步上午看书下午打球\n" * 5
 TEXT = "naïve café  au\tlait\n\nsecond line here\n"
 
 
@@ -38,6 +40,10 @@ def test_the_demo_runs_on_the_standard_library(capsys):
         *((TEXT.encode(e), "3 lines, 7 words") for e in ("utf-16", "utf-16-be", "utf-32")),
         (TEXT.replace("\n", "\r\n").encode(), "3 lines, 7 words"),
         (TEXT.replace("\n", "\r").encode("utf-16"), "3 lines, 7 words"),
+        *((CHINESE.encode(e), "5 lines, 5 words") for e in ("utf-16-le", "utf-32-be", "gbk")),
+        (("“Hello” said " + TEXT).encode("utf-16-le"), "3 lines, 9 words"),
+        (b"one two three".ljust(61, b"\0") + b"\nfour five\0\0\n", "2 lines, 5 words"),
+        (b"\x1b[31mred\x1b[0m \xff\n" * 3, "3 lines, 6 words"),
         (b"", "0 lines, 0 words"),
         (b"\xef\xbb\xbf", "0 lines, 0 words"),
         (b" \n \n", "2 lines, 0 words"),
@@ -139,3 +145,20 @@ def test_the_graph_in_lists_equals_the_rebuilt_csr(compiled_backend):
         (depths,) = problem.on_heap(h, Memory(settings))()
     assert np.array_equal(depths, problem.count_then_fill(Memory(settings))()[0])
     assert depths.max() > 2
+
+
+_PEAK = """
+import resource, sys
+from gpualloc._cli.command import main
+for path in sys.argv[1:]:
+    main(["demo", path])
+    print(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr)
+"""
+
+
+def test_the_demo_keeps_within_its_memory_on_a_column_of_digits(tmp_path):
+    (tmp_path / "few").write_bytes(b"0\n1\n")
+    (tmp_path / "many").write_bytes(b"0\n1\n" * 2_000_000)
+    done = python("-c", _PEAK, tmp_path / "few", tmp_path / "many", CUDA_VISIBLE_DEVICES="")
+    few, many = map(int, done.stderr.split())
+    assert "4,000,000 words" in done.stdout and many - few < HOST_BYTES_PER_BYTE * 8_000_000

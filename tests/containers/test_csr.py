@@ -214,3 +214,28 @@ def test_a_heap_on_the_host_reads_a_gpus_array_but_does_not_write_to_one():
         assert r.to_list() == LISTS
         with pytest.raises(TypeError, match="values are on a GPU, but the heap is in host memory"):
             r.to_csr(out=(np.zeros(4, np.int64), _OnAGpu(np.zeros(5, np.int32))))
+
+
+@pytest.mark.only("scatter")
+@pytest.mark.parametrize(
+    ("library", "export"), [("pyarrow", "to_arrow"), ("awkward", "to_awkward")]
+)
+def test_text_fields_keep_the_nuls_inside_them(h, library, export):
+    pytest.importorskip(library)
+    values = np.array([(b"a\0b", "x\0y"), (b"", "é")], np.dtype("S4,U3", align=True))
+    exported = getattr(ga.Ragged.from_csr(h, [0, 2], values), export)()
+    rows = exported.to_pylist() if library == "pyarrow" else exported.to_list()
+    assert rows == [[{"f0": b"a\0b", "f1": "x\0y"}, {"f0": b"", "f1": "é"}]]
+
+
+@pytest.mark.only("scatter")
+def test_an_array_in_place_of_an_integer_is_refused_by_name(h):
+    p, array = h.malloc(64), np.arange(2)
+    for name, call in {
+        "rows": lambda: ga.Ragged(h, array, np.int8),
+        "nbytes": lambda: h.malloc(array),
+        "p": lambda: h.free(array),
+        "shape": lambda: h.read(p, array, np.int8),
+        "size": lambda: ga.Pool(array, memory="host"),
+    }.items():
+        pytest.raises(TypeError, call).match(rf"^{name} must be an integer, not an array of shape")

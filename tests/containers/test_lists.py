@@ -242,11 +242,16 @@ def test_only_a_live_list_of_the_dtype_is_found(h):
     with pytest.raises(ga.InvalidFreeError, match=r"^4 invalid calls.*no live list of that dtype"):
         h.check()
 
+    def as_if_left_behind():
+        """A new block with the old header, which is sealed for that block's address."""
+        q, words = h.malloc(48), header.view(np.int64).copy()
+        words[0] ^= p ^ q
+        h.write(q, words)
+        return q
+
+    assert obey(h, as_if_left_behind(), [(SUM, 0)]) == [[7]]
     h.reset()
-    starts_anywhere = h.backend == "cuda" or h.strategy == "circular"
-    assert h.malloc(48) == p or starts_anywhere
-    assert starts_anywhere or np.array_equal(h.read(p, 48, np.uint8), header)
-    assert obey(h, p, [(APPEND, 7)]) == [[0]]
+    assert obey(h, [p, as_if_left_behind()], [(APPEND, 7)]) == [[0], [0]]
     with pytest.raises(ga.InvalidFreeError, match="heap_list_at"):
         h.check()
 
@@ -259,8 +264,10 @@ def test_a_full_heap_refuses_an_item_and_keeps_the_rest(tiny):
         fillers.append(tiny.malloc(4096))
     taken = obey(tiny, p, [(APPEND, k) for k in range(2500)])[0]
     kept = sum(taken)
-    fewest = {"scatter": 1000, "circular": 100}[tiny.strategy]
-    assert fewest < kept < 2500 and taken[:kept] == [1] * kept
+    assert kept < 2500 and taken[:kept] == [1] * kept
+    # A circular heap puts the list's blocks anywhere in its room. Neither refuses one that fits.
+    assert kept > 1000 or tiny.strategy == "circular"
+    assert tiny.occupancy().largest_free_block < 2 * kept * 8
     assert obey(tiny, p, [(INSERT, 0), (SUM, 0), (GET, -1)]) == [[0, sum(range(kept)), kept - 1]]
     with pytest.raises(ga.HeapExhaustedError, match=f"^{2501 - kept} allocations failed"):
         tiny.check()

@@ -116,11 +116,11 @@ def test_the_quarantine_costs_no_request_its_block(new_heap, backend):
     h = new_heap("1MiB" if backend == "simulator" else "4MiB", debug=True)
     count = h.capacity(3000)
     for _ in range(3):
-        addresses = malloc(h, np.full(count, 3000))
-        granted = addresses[addresses != 0]
-        assert_sound(h, granted, 3000)
-        # A circular heap's count depends on where racing threads have put their blocks.
-        assert granted.size >= count * {"scatter": 1, "circular": 0.9}[h.strategy]
+        if h.strategy == "scatter":
+            addresses = malloc(h, np.full(count, 3000))
+        else:  # it makes its promise to one thread at a time
+            addresses = np.array([h.malloc(3000) for _ in range(count)])
+        assert_sound(h, addresses, 3000)
         assert malloc(h, 3000)[0] == 0
         assert h.capacity(3000) == 0
         free(h, addresses)

@@ -93,3 +93,19 @@ def test_records_link_into_chains_and_never_go_through_null(tiny):
 )
 def test_a_wrong_argument_is_named(h, body, message):
     assert_refused(body, h, message)
+
+
+_NAME = "int16"
+
+
+def _name_dtypes(i, h, out, sizes):
+    a, items = ga.heap_zeros(h, sizes[i], "float32"), ga.heap_list(h, _NAME)
+    items.append(70_000 - 65_536)
+    again = ga.heap_list_at(h, ga.heap_address(items), np.int16)
+    ga.heap_view(ga.heap_address(a), 3, "<f4")[2] = 0.5
+    out[i] = 2 * a[2] + ga.heap_empty(h, 1, dtype="u1").itemsize * 10 + again[0] * 100
+
+
+def test_a_dtype_can_be_given_as_text(h):
+    assert run(_name_dtypes, h, 3)[0] == 446_411
+    assert_refused(lambda i, h: ga.heap_empty(h, 3, "flaot32"), h, "dtype must be .* not 'flaot32'")

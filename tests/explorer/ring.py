@@ -27,8 +27,8 @@ class RingWorld(World):
 
     def lay_out(self):
         shape = self.scenario.pages * ARC // 16, 9, 1
-        self.memory = HostMemory(16384 + self.scenario.pages * ARC, compiled=False)
-        self.h = h = layout.lay_out(self.memory.address + 4096 - 1600, *shape)
+        self.mapped = HostMemory(16384 + self.scenario.pages * ARC, compiled=False)
+        self.h = h = layout.lay_out(self.mapped.address + 4096 - 1600, *shape)
         self.end_address = layout.header_address(h, h.places)
         keeper.clear(h, self.memory)
 

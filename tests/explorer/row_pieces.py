@@ -22,7 +22,9 @@ class Pieces:
         self.owners = {}
         """For the address of each granule that has been found, what it is part of."""
         table, rows, _ = self.place
-        listed = [self.slabs.slab_at(table, rows, k) for k in range(self.slabs.most_slabs(rows))]
+        listed = [
+            load(self.slabs.slab_entry(table, rows, k)) for k in range(self.slabs.most_slabs(rows))
+        ]
         self.slab_ranges = [self._block(slab, "a slab") for slab in listed if slab]
         if len(set(self.slab_ranges)) != len(self.slab_ranges):
             raise Violation("a slab is listed twice")

@@ -7,7 +7,7 @@ import numpy as np
 from greenlet import getcurrent
 
 from gpualloc import HeapCorruptionError
-from gpualloc._memory.host import HostMemory
+from gpualloc._memory.host import HostAccess, HostMemory
 from gpualloc._scatter import audit, layout, planning, survey
 from gpualloc._scatter.size_classes import class_of
 
@@ -33,6 +33,7 @@ class Scenario:
 
 
 class World:
+    memory = HostAccess(compiled=False)
     STEP_LIMIT = 600
     """No lane may need more of its own steps than this for one call, whatever the others do."""
 
@@ -48,8 +49,8 @@ class World:
 
     def lay_out(self):
         shape = self.scenario.pages, 12, self.scenario.column_shift, class_of(HALF)
-        self.memory = HostMemory(layout.footprint(layout.lay_out(0, *shape)), compiled=False)
-        self.h = h = layout.lay_out(self.memory.address, *shape)
+        self.mapped = HostMemory(layout.footprint(layout.lay_out(0, *shape)), compiled=False)
+        self.h = h = layout.lay_out(self.mapped.address, *shape)
         self.end_address = layout.page_address(h, h.page_count)
         planning.clear(h, self.memory)
 
@@ -120,9 +121,9 @@ class World:
 
     def take_together(self, pages, held):
         """As the host takes a long run. Lanes 0 and 1 of a warp must both call this."""
-        head = self.operations.module("_scatter.runs").allocate_together(self.h, pages)
-        if head != layout.NO_PAGE and getcurrent().number == 0:
-            self.adopt(layout.page_address(self.h, head), pages * PAGE)
+        p = self.operations.module("_scatter.runs").allocate_together(self.h, pages)
+        if p and getcurrent().number == 0:
+            self.adopt(p, pages * PAGE)
 
     def grab(self, size, held):
         p, nbytes = self.operations.strategy.grab(self.h, size)

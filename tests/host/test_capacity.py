@@ -96,10 +96,11 @@ def _fail_often(i, h, out, times):
         out[i] |= heap_malloc(h, 16 << (i + k) % 12)
 
 
-def test_a_million_failures_leave_no_trace(tiny, crowd, backend):
+def test_a_million_failures_leave_no_trace(tiny, new_heap, crowd, backend):
+    if tiny.strategy == "circular":  # each failure visits every page twice
+        tiny = new_heap("1MiB", page_size="128KiB")
     addresses = np.append(fill(tiny, 2048, extra=0), fill(tiny, 16, extra=0))
-    is_slow = backend == "simulator" or (backend, tiny.strategy) == ("cpu", "circular")
-    times = 12 if is_slow else 1_000_000 // crowd + 1
+    times = 12 if backend == "simulator" else 1_000_000 // crowd + 1
     assert not run(_fail_often, tiny, np.full(crowd, times)).any()
     with pytest.raises(HeapExhaustedError, match=f"^{crowd * times} allocations"):
         tiny.check()
@@ -169,9 +170,12 @@ def test_a_heap_of_odd_size_stays_inside_its_bytes(new_heap, backend, monkeypatc
 @pytest.mark.parametrize("size", ["64MiB", "100MB", "1GiB"])
 def test_bookkeeping_takes_little(new_heap, size):
     h = new_heap(size)
-    assert (
-        h.occupancy().largest_free_block > {"scatter": 0.985, "circular": 0.98}[h.strategy] * h.size
-    )
+    # A circular heap keeps two bits for each granule, two words for each page, and its report.
+    least = {
+        "scatter": 0.985 * h.size,
+        "circular": h.size / (1 + 2 / 128 + 16 / h.page_size) - 8192,
+    }
+    assert h.occupancy().largest_free_block > least[h.strategy]
 
 
 @pytest.mark.only("scatter")

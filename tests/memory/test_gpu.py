@@ -155,7 +155,7 @@ from numba import cuda
 import gpualloc
 h = gpualloc.heap.init("1MiB")
 cuda.close()
-for use in (h.occupancy, h.reset, lambda: h.value):  # what a launch reads
+for use in (h.occupancy, h.reset, lambda: list(h.value)):  # what a launch reads
     try:
         use()
     except gpualloc.HeapClosedError as error:

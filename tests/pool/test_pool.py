@@ -31,7 +31,7 @@ def pool(memory):
 
 
 def address(array):
-    return lease_of(array).block[2]
+    return lease_of(array).claim.block[2]
 
 
 def write(array, values):

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from gpualloc._pool.arena import ANY_STREAM, Arena
+from gpualloc._pool.arena import Arena
+from gpualloc._pool.lease import ANY_STREAM, Lease
 from gpualloc._pool.reserves import Pieces, Span
 
 UNIT, CARD = 512, 96
@@ -17,6 +18,7 @@ class Card:
 
     def __init__(self):
         self.piece_of, self.busy, self.now, self.marked_at, self.waits = {}, {}, 0, 0, 0
+        self.leases = {}
 
     def available(self):
         return (CARD - len(self.piece_of)) * UNIT
@@ -43,15 +45,22 @@ class Card:
     def finish_until(self, moment):
         self.busy = {unit: work for unit, work in self.busy.items() if work[1] > moment}
 
-    def wait(self):
+    def wait(self, everything=False):
         self.busy, self.waits = {}, self.waits + 1
 
     wait_if_alive = wait
 
+    def take(self, arena, nbytes, stream):
+        """The address of a new block, or 0."""
+        if not arena.lend(lease := Lease(), nbytes, stream):
+            return 0
+        self.leases[lease.address] = lease
+        return lease.address
+
     def drop(self, arena, block):
         self.now += 1
         self.busy |= dict.fromkeys(units(block[2], block[0]), (block[1], self.now))
-        arena.dropped.append(block)
+        self.leases.pop(block[2]).share_with(block[1])
 
 
 def units(address, nbytes):
@@ -85,16 +94,14 @@ def test_no_block_is_reused_while_another_stream_works_on_it(kind, seed):
             card.finish_until(card.now - rng.randrange(4))
         elif choice < 0.54:
             arena.trim()
+        elif choice < 0.55:
+            arena.rebuild()
         else:
             nbytes, stream = (
                 UNIT * rng.choice([1, 1, 2, 3, 7, 20]),
                 rng.choice([ANY_STREAM, 0, 1, 2]),
             )
-            block = arena.reuse_dropped(nbytes, stream) or (
-                nbytes,
-                stream,
-                arena.take(nbytes, stream),
-            )
+            block = nbytes, stream, card.take(arena, nbytes, stream)
             if not block[2]:
                 assert kind != "fixed" or longest_gap(live) < nbytes  # it merged and waited first
                 continue
@@ -118,22 +125,22 @@ def test_streams_that_have_room_never_wait(kind):
     card, arena = new_arena(kind)
     for turn in range(200):
         nbytes, stream = UNIT * (1 + turn % 7), turn % 3
-        card.drop(arena, (nbytes, stream, arena.take(nbytes, stream)))
+        card.drop(arena, (nbytes, stream, card.take(arena, nbytes, stream)))
     assert card.waits == 0
 
 
 def test_what_a_finished_stream_dropped_serves_another_without_a_wait():
     card, arena = new_arena("span")
-    first = arena.take(8 * UNIT, 1)
+    first = card.take(arena, 8 * UNIT, 1)
     card.drop(arena, (8 * UNIT, 1, first))
-    assert arena.take(8 * UNIT, 2) != first
+    assert card.take(arena, 8 * UNIT, 2) != first
     card.finish_until(card.now)
-    assert (arena.take(8 * UNIT, 2), card.waits) == (first, 0)
+    assert (card.take(arena, 8 * UNIT, 2), card.waits) == (first, 0)
 
 
 def test_a_host_that_runs_ahead_waits_rather_than_take_the_whole_card(monkeypatch):
     monkeypatch.setattr("gpualloc._pool.arena._SPARE_BYTES", 0)
     card, arena = new_arena("span")
     for _ in range(60):
-        card.drop(arena, (4 * UNIT, ANY_STREAM, arena.take(4 * UNIT, ANY_STREAM)))
+        card.drop(arena, (4 * UNIT, ANY_STREAM, card.take(arena, 4 * UNIT, ANY_STREAM)))
     assert arena.reserve.peak_bytes == 6 * 4 * UNIT and card.waits < 10

@@ -15,7 +15,7 @@ from ..._base.sizes import format_size
 from ..._compiler.launch import for_each, to_backend, to_host, wait
 from ..._host.heap import Heap
 from ..._memory import choose_backend, source_for
-from .text import cut_long_lines, line_offsets, read_file, standard_library
+from .text import cut_long_lines, join_short_lines, line_offsets, read_file, standard_library
 from .words import SPACE, join_and_free_words, store_words
 
 
@@ -59,8 +59,8 @@ def run(path: Path | None) -> None:
     data = standard_library() if path is None else read_file(path)
     backend, description = _pick_backend()
     text = np.frombuffer(data, np.uint8)
-    lines = line_offsets(text)
-    offsets = cut_long_lines(text, lines)
+    offsets = line_offsets(text)
+    lines, offsets = offsets.size - 1, cut_long_lines(text, join_short_lines(offsets))
     reference = _split_in_python(data, offsets)
     threads = offsets.size - 1
     # Size the heap for the worst case: a word's block takes twice its length or 16 bytes, and
@@ -71,7 +71,7 @@ def run(path: Path | None) -> None:
         warnings.filterwarnings("ignore", message=".*Grid size")
         _say("back end", description)
         source = path or "the Python standard library's source"
-        counts = f"{lines.size - 1:,} lines, {reference.words:,} words"
+        counts = f"{lines:,} lines, {reference.words:,} words"
         _say("input", f"{source}: {format_size(len(data))}, {counts}")
 
         starts = to_backend(offsets, backend)

@@ -1,30 +1,30 @@
 """The demo's input, as UTF-8 bytes cut into lines."""
 
-import codecs
 import sysconfig
 from pathlib import Path
 
+import chardet
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.sizes import format_size
 from ..._memory.host import free_host_bytes
 
-LONGEST_LINE = 16_384
-"""A longer line is cut at spaces, so that one thread is not left with a whole file."""
+SHORTEST_SHARE, LONGEST_LINE = 64, 16_384
+"""A thread takes about that many bytes of shorter lines together, since each thread costs memory. A
+longer line is cut at spaces, so that one thread is not left with a whole file."""
 
 HOST_BYTES_PER_BYTE = 24
 """What the demo may need for a byte of text: copies, line offsets, and a heap on the host."""
 
 IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 
-# UTF-32's byte order mark can begin with UTF-16's, so it is tested first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")),
+)
+"""Text in any other can be split at ASCII spaces as it is, so its bytes pass through."""
 
 
 class InputError(Exception):
@@ -65,15 +65,10 @@ def read_file(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes, path: Path) -> bytes:
-    """Convert UTF-16 and UTF-32. Other text can be split at ASCII spaces as it is."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    head = data[:4096]
-    if encoding is None and head.count(0) > len(head) // 8:  # UTF-16 with no mark
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if encoding is None:
-        return data.removeprefix(codecs.BOM_UTF8)
+    found = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    encoding = found["encoding"] or "utf-8"
     try:
-        return data.decode(encoding).encode()
+        return data.decode(encoding, "surrogateescape").encode(errors="surrogateescape")
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} starts as {encoding.upper()} text, but at byte {error.start}: {error.reason}"
@@ -87,6 +82,11 @@ def line_offsets(text: NDArray[np.uint8]) -> NDArray[np.int64]:
     ends_line |= text == ord("\n")
     ends_line[-1:] = True
     return np.concatenate(([0], np.flatnonzero(ends_line) + 1))
+
+
+def join_short_lines(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    edges = np.append(np.arange(0, offsets[-1], SHORTEST_SHARE), offsets[-1])
+    return np.unique(offsets[np.searchsorted(offsets, edges)])
 
 
 def cut_long_lines(text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> NDArray[np.int64]:

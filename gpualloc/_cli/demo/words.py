@@ -1,4 +1,4 @@
-"""The demo's two kernels, one thread a line.
+"""The demo's two kernels, with a thread for each line. Several short lines count as one.
 
 Each line has a block that holds a table of its words. Row 0 has the number of words, and each
 later row has one word's address and length.

@@ -1,0 +1,73 @@
+"""The machine code for each kind of card, most of which the tests never run on."""
+
+import re
+import subprocess
+from importlib import metadata
+
+import numpy as np
+import offline
+import pytest
+from numba import cuda, types
+
+import gpualloc as ga
+from gpualloc._compiler.container_types import ragged_type
+
+CAPABILITIES = [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)]
+
+
+def _instructions(cubin, folder):
+    try:
+        (tool,) = (f for f in metadata.files("nvidia-cuda-nvdisasm") if f.name == "nvdisasm")
+    except metadata.PackageNotFoundError:
+        pytest.skip("needs nvidia-cuda-nvdisasm")
+    (folder / "kernel.cubin").write_bytes(cubin)
+    listing = subprocess.check_output([tool.locate(), "-c", folder / "kernel.cubin"], text=True)
+    return [" ".join(text.split()) for text in re.findall(r"/\*[0-9a-f]{4,}\*/(.*?);", listing)]
+
+
+def _tests_of_masks(instructions):
+    """Before a collective, a branch asks whether its lanes are together. Returns two lists of them.
+
+    A sound one has a predicate, from comparing all the lanes' masks, or has no mask at all. An
+    unsound one takes the mask of a single lane, and so can hang or let a lane pass too early.
+    """
+    branches = [text for text in instructions if re.search(r"BRA\.(DIV|CONV)", text)]
+    unsound = [text for text in branches if re.match(r"BRA\.\w+ UR\d", text)]
+    return [text for text in branches if text not in unsound], unsound
+
+
+def _use_every_collective(h, r, circular, values):
+    i = cuda.grid(1)
+    if values[i] > 0:
+        ga.heap_free(h, ga.heap_malloc(h, values[i]))
+        ga.heap_free(circular, ga.heap_malloc(circular, values[i]))
+    w = r.writer(i)
+    for k in range(values[i]):
+        if values[k] > i:
+            w.append(k)
+        else:
+            r.append(values[k], i)
+    w.close()
+    r.extend(0, ga.heap_view(values[0], 3, np.int32))
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
+def test_every_collective_compares_the_masks_of_all_its_lanes(capability, tmp_path):
+    h, circular = offline.gpu_heap_type(), offline.gpu_heap_type(strategy="circular")
+    signature = h, ragged_type(h, types.int32), circular, types.int64[::1]
+    compiled = offline.compile_kernel(_use_every_collective, signature, capability)
+    sound, unsound = _tests_of_masks(_instructions(compiled.cubin, tmp_path))
+    assert len(sound) > 20 and not unsound
+
+
+def _with_a_bare_mask(values):
+    i = cuda.grid(1)
+    mask = cuda.activemask()
+    while values[i] > 0:
+        values[i] = cuda.atomic.add(values, 0, -1)
+    values[i] = cuda.ballot_sync(mask, values[i] < -5)
+
+
+def test_the_unsound_form_is_recognised(tmp_path):
+    compiled = offline.compile_kernel(_with_a_bare_mask, (types.int64[::1],), (8, 0))
+    assert _tests_of_masks(_instructions(compiled.cubin, tmp_path))[1]

@@ -21,7 +21,6 @@ from .._compiler.container_types import (
 from .._compiler.dtypes import item_dtype, numba_item
 from .._compiler.handle_type import ContainerArgument, KernelArgument
 from .._compiler.items import simulated_extend, simulated_get, simulated_put, simulated_value
-from .._compiler.launch import to_host
 from .._compiler.row_type import row_method
 from .._compiler.sequences import simulated_sequence
 from .._compiler.writer_type import opening_method
@@ -534,9 +533,12 @@ class Ragged(ContainerArgument, Container):
         for of_slabs, count in enumerate((self._rows, slabs.most_slabs(self._rows))):
             memory.each(free_each, count, h, self._table, self._rows, of_slabs)
 
+    @locked
     def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        offsets, values = self.to_csr(partial=partial, stream=stream)
-        return to_host(offsets), to_host(values)
+        with self._tenancy.access(stream) as memory:
+            _require_fit(partial, sums := offsets.add_up(memory, self._as_table()))
+            out = np.empty(self._rows + 1, np.int64), np.empty(sums.total, self._dtype)
+            return csr.pack_into(memory, self._as_table(), sums, self._dtype, out)
 
 
 @locked

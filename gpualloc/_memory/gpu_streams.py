@@ -4,9 +4,7 @@ A bare handle is used only during a call that names it, since its stream may be 
 other time. A stream that lives as long as its Python object is kept, and can be asked later.
 """
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver
@@ -46,18 +44,9 @@ class Gpu:
         if self._card.primary_context is not self.context:
             raise HeapClosedError("the pool's memory went with its CUDA context, at cuda.close()")
 
-    @contextlib.contextmanager
-    def current(self, context: int = 0) -> Iterator[None]:
+    def current(self, context: int = 0) -> "_Current":
         """Work on this GPU, or in another context, without disturbing any thread's capture."""
-        checked(driver.cuCtxPushCurrent(context or self.handle))
-        try:
-            restore = capture.relax()
-            try:
-                yield
-            finally:
-                restore()
-        finally:
-            driver.cuCtxPopCurrent()
+        return _Current(context or self.handle)
 
     def sees_a_capture(self) -> bool:
         return capture.sees_a_capture() or any(map(capture.is_capturing, list(self.kept_streams)))
@@ -92,12 +81,28 @@ class Gpu:
         return number
 
 
+class _Current:
+    """After Ctrl-C, a generator in its place could end on another thread, and pop its context."""
+
+    def __init__(self, context: int) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        checked(driver.cuCtxPushCurrent(self._context))
+        self._restore = capture.relax()
+
+    def __exit__(self, *error: object) -> None:
+        self._restore()
+        driver.cuCtxPopCurrent()
+
+
 def _owns_its_stream(stream: Any) -> bool:
     library = type(stream).__module__.partition(".")[0]
     if library == "torch":  # it never destroys its own streams, which have odd numbers
         return bool(getattr(stream, "stream_id", 0) & 1)
     if library == "cupy":
-        return type(stream).__name__ == "Stream" and not hasattr(stream, "_foreign_stream_ref")
+        is_foreign = getattr(stream, "_foreign_stream_ref", None) is not None
+        return type(stream).__name__ == "Stream" and not is_foreign
     return library == "numba" and not stream.external
 
 

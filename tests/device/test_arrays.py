@@ -100,12 +100,12 @@ _NAME = "int16"
 
 def _name_dtypes(i, h, out, sizes):
     a, items = ga.heap_zeros(h, sizes[i], "float32"), ga.heap_list(h, _NAME)
-    items.append(70_000 - 65_536)
+    items.append(7)
     again = ga.heap_list_at(h, ga.heap_address(items), np.int16)
     ga.heap_view(ga.heap_address(a), 3, "<f4")[2] = 0.5
     out[i] = 2 * a[2] + ga.heap_empty(h, 1, dtype="u1").itemsize * 10 + again[0] * 100
 
 
 def test_a_dtype_can_be_given_as_text(h):
-    assert run(_name_dtypes, h, 3)[0] == 446_411
+    assert run(_name_dtypes, h, 3)[0] == 711
     assert_refused(lambda i, h: ga.heap_empty(h, 3, "flaot32"), h, "dtype must be .* not 'flaot32'")

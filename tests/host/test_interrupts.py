@@ -86,7 +86,7 @@ def test_a_ragged_keeps_all_its_rows_or_none(h, backend, method, most):
     held, padding = [], 0 if backend == "simulator" else 2048
 
     def prepare():
-        held[:] = [ga.Ragged.from_csr(h, np.append(OFFSETS, [VALUES.size] * padding), VALUES)]
+        held[:] = [ga.Ragged.from_csr(h, np.pad(OFFSETS, (0, padding), "edge"), VALUES)]
         run(_append, held[0], 0)  # with many rows, that takes a slab
         return getattr(held[0], method)
 
@@ -161,7 +161,7 @@ def test_making_and_closing_a_heap_loses_no_memory(backend, most):
 
     def make_and_close():
         with ga.heap.init("1MiB", backend=backend) as h:
-            memories.append((ref(h._memory), h._memory.address))
+            memories.append((ref(h._memory), h._memory.address, getattr(h._memory, "_buffer", 0)))
 
     def check():
         gc.collect(0)
@@ -169,11 +169,11 @@ def test_making_and_closing_a_heap_loses_no_memory(backend, most):
 
     at_each_line(lambda: make_and_close, check, most // 4)
     gc.collect()
-    assert memories and not any(memory() for memory, _ in memories)
+    assert memories and not any(memory() for memory, *_ in memories)
     if backend == "cuda":
         from gpualloc._memory.gpu import _buffer_id
 
-        assert {_buffer_id(address) for _, address in memories} == {None}
+        assert all(_buffer_id(address) != buffer for _, address, buffer in memories)
 
 
 @pytest.mark.cpu

@@ -18,6 +18,11 @@ MIB = 1 << 20
 _MODES = driver.CUstreamCaptureMode
 
 
+@pytest.fixture
+def backend():
+    return "cuda"
+
+
 @cuda.jit
 def _wait_for(flag, array):
     """Until the host sets the flag, or for 20 s. Then it fills the array with ones."""

@@ -51,7 +51,7 @@ def trace(steps, seed):
     """(bytes, which of 32 places it takes over). Sides vary from 500 to 4,000 pixels."""
     rng = np.random.default_rng(seed)
     shapes = rng.integers(500, 4001, (steps, 2)).tolist()
-    sizes = [form_of(tuple(shape), np.float32, True).block_bytes for shape in shapes]
+    sizes = [form_of(np.float32, True, *shape).block_bytes for shape in shapes]
     return list(zip(sizes, rng.integers(32, size=steps).tolist(), strict=True))
 
 

@@ -13,7 +13,7 @@ import functools
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -105,22 +105,29 @@ def _calls_in(texts: Iterable[str]) -> dict[str, int]:
     return Counter(symbol for text in texts for symbol in _CALL.findall(text))
 
 
-def _needed(calls: dict[str, int], apart: bool = False) -> dict[str, bool]:
-    """The units that these calls need, each after a caller, and whether to inline them.
-
-    With `apart`, rare units bring their own copies of what they call.
-    """
+def _sites(calls: dict[str, int], ends: Container[str] = ()) -> Counter[str]:
+    """How many calls of each unit there would be if all but `ends` were inlined."""
     sites: Counter[str] = Counter()
 
     def count(calls: dict[str, int], times: int) -> None:
         for symbol, n in calls.items():
             sites[symbol] += n * times
-            if not (apart and _is_rare(symbol)):
+            if symbol not in ends:
                 count(_calls(symbol), n * times)
 
     count(calls, 1)
-    limits = units.MAX_COPIES
-    return {name: n <= limits.get(units.FUNCTIONS[name], n) for name, n in sites.items()}
+    return sites
+
+
+def _needed(calls: dict[str, int], apart: Container[str] = ()) -> dict[str, bool]:
+    """The units that these calls need, each after a caller, and whether to inline them.
+
+    Those that are `apart` bring their own copies of what they call.
+    """
+    return {
+        symbol: symbol not in apart and n <= units.MAX_COPIES.get(units.FUNCTIONS[symbol], n)
+        for symbol, n in _sites(calls, apart).items()
+    }
 
 
 def _is_rare(symbol: str) -> bool:
@@ -181,9 +188,14 @@ def _machine_code(symbol: str, arch: str) -> bytes:
     return cached(("machine code", symbol, arch, identify("nvrtc")), make)
 
 
-def _gains_apart(calls: dict[str, int]) -> bool:
-    """Beside machine code, any other unit that is not inlined takes over a hundred registers."""
-    return all(inline or _is_rare(name) for name, inline in _needed(calls, apart=True).items())
+def _to_link_apart(calls: dict[str, int]) -> set[str]:
+    """The rare units that are not inlined, or none if another unit is not inlined either.
+
+    Beside machine code, such a unit would take over a hundred registers.
+    """
+    apart = {symbol for symbol, inline in _needed(calls).items() if _is_rare(symbol) and not inline}
+    others_are_inlined = all(inline or s in apart for s, inline in _needed(calls, apart).items())
+    return apart if others_are_inlined else set()
 
 
 def _can_link_apart(max_registers: int | None) -> bool:
@@ -202,7 +214,6 @@ def warm(symbol: str, capability: Capability) -> None:
     arch = nvrtc.get_arch_option(*architecture(capability))
     if _is_rare(symbol) and _can_link_apart(None):
         _machine_code(symbol, arch)
-        return
     for inline in (True, False) if units.FUNCTIONS[symbol] in units.MAX_COPIES else (True,):
         ltoir(symbol, inline, arch, False, 3)
     for other in _calls(symbol):
@@ -251,9 +262,10 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
         fastmath, opt = self._nvvm_options.get("fastmath", False), self._nvvm_options.get("opt", 3)
         arch = nvrtc.get_arch_option(*cc)
         calls = _calls_in(self.llvm_strs)
-        apart = not ignore_nonlto and _gains_apart(calls) and _can_link_apart(self._max_registers)
+        may_be_apart = not ignore_nonlto and _can_link_apart(self._max_registers)
+        apart = _to_link_apart(calls) if may_be_apart else set()
         for symbol, inline in _needed(calls, apart).items():
-            if apart and _is_rare(symbol):
+            if symbol in apart:
                 linker.add_cubin(_machine_code(symbol, arch), symbol)
             else:
                 linker.add_ltoir(ltoir(symbol, inline, arch, fastmath, opt), symbol)

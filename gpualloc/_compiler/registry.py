@@ -95,13 +95,13 @@ def large(function: F, max_copies: int = 4) -> F:
     return function
 
 
-def rare(function: F) -> F:
-    """Mark a large device function that seldom runs, and so must not cost its caller anything.
+def rare(function: F, max_copies: int = 4) -> F:
+    """As `large`, for a function that seldom runs, and so must cost its caller little.
 
-    On a GPU it is compiled apart from the kernel, with few registers.
+    On a GPU the shared copy is compiled apart from the kernel, with few registers.
     """
     units.APART.add(function)
-    return large(function, max_copies=0)
+    return large(function, max_copies)
 
 
 def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) -> Any:

@@ -8,7 +8,7 @@ them, so they give it time. Each waits in proportion to its rank and then does t
 
 from collections.abc import Callable
 
-from .._compiler.registry import device, large, pinned, rare
+from .._compiler.registry import device, pinned, rare
 from .._core import report
 from .._core.handle import Handle
 from .._core.strategy import Strategy
@@ -186,7 +186,7 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         give_back(h, table, rows, row, fresh)
         return _NOT_YET
 
-    rare(bring_chunk)
+    rare(bring_chunk, max_copies=0)
 
     @operation
     def try_again(
@@ -233,6 +233,8 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
             else:
                 tip, polls = offer, _polls_for(offer, itemsize)
 
+    rare(wait_for_places, max_copies=2)
+
     @operation
     def take_place(h: Handle, table: int, rows: int, itemsize: int, row: int) -> int:
         address, warp = chunks.tip_address(table, row), active_lanes()
@@ -260,7 +262,7 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
     return take_place
 
 
-@large
+@rare
 @device
 def _refuse(origin: int, table: int, itemsize: int, row: int, tip: int) -> None:
     if tip == _DROPPED:

@@ -8,7 +8,7 @@ else from the heap. Rows that change for ever therefore hold a steady amount of 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._compiler.registry import device
+from .._compiler.registry import device, rare
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.operations import Operations
@@ -81,16 +81,21 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
     grab = strategy.grab or grab_nothing
 
     @operation
+    def seek_chunk(h: Handle, table: int, rows: int, row: int, shard: I32, size: I32) -> int:
+        link, claim = slabs.seek(table, rows, row, shard, size)
+        if claim != 0:
+            slab, nbytes = grab(h, slabs.next_slab_bytes(rows, claim))
+            link = slabs.open_slab(h.origin, table, claim, slab, nbytes, size)
+        return link
+
+    rare(seek_chunk, max_copies=2)
+
+    @operation
     def cut_chunk(h: Handle, table: int, rows: int, row: int, home: I32, size: I32) -> int:
         if home == FREE_LISTS:
             return slabs.reuse(h.origin, table, rows, row, size)
         shard, link = slabs.cut_nearby(table, rows, row, home, size)
-        if shard != 0:
-            link, claim = slabs.seek(table, rows, row, shard, size)
-            if claim != 0:
-                slab, nbytes = grab(h, slabs.next_slab_bytes(rows, claim))
-                link = slabs.open_slab(h.origin, table, claim, slab, nbytes, size)
-        return link
+        return link if shard == 0 else seek_chunk(h, table, rows, row, shard, size)
 
     @operation
     def take_chunk(

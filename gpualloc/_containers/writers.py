@@ -9,7 +9,7 @@ that was accepted is never lost.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._compiler.registry import device, large, pinned, rare
+from .._compiler.registry import device, pinned, rare
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
@@ -125,7 +125,7 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
     return place << chunks.PLACE_SHIFT | FIRST_SIZE << chunks.CODE_SHIFT
 
 
-@large
+@rare
 @device
 def _refuse(origin: int, table: int, itemsize: int, row: int, link: int) -> None:
     if link & OPEN:
@@ -188,7 +188,7 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
             store_relaxed(chunks.tip_address(table, row), link | OPEN)
         return link
 
-    rare(find_chunk)
+    rare(find_chunk, max_copies=0)
 
     @operation
     def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> tuple[State, bool]:

@@ -113,6 +113,13 @@ def test_the_quick_benchmark_writes_a_table_and_json(backend, tmp_path):
     assert all("median" in figure for name in ours for figure in results["times"][name].values())
 
 
+def test_the_pools_benchmark_of_placement_runs():
+    from benchmarks.pool import fits
+    from benchmarks.workloads import Settings
+
+    assert list(fits.compare(Settings("cpu", divisor=64))) == ["best fit", "buddy"]
+
+
 @pytest.fixture
 def compiled_backend(backend):
     """One CPU thread, since thousands of tiny parallel loops crawl on a busy machine."""

@@ -115,3 +115,24 @@ def test_several_appends_in_one_kernel_share_the_slow_path(h, crowd):
     r.free()
     h.check()
     assert h.occupancy().live_blocks == 0
+
+
+def _add_on_many_lines(i, r, out, shared):
+    w = r.writer(i + 5)
+    for k in range(i % 23):
+        if k % 2:
+            out[i] += w.append(k) + w.append(-k) + r.append(0, 1) + r.append(shared[i], 2)
+        else:
+            out[i] += w.append(k) + w.append(k) + w.append(k)
+        out[i] += r.append(2, 1) + r.append(3, 1) + r.append(shared[i], 2)
+    w.close()
+
+
+def test_so_many_appends_that_every_rare_path_is_shared(h, crowd):
+    r = ga.Ragged(h, max(crowd + 5, SLAB_ROWS), np.int32)
+    taken = run(_add_on_many_lines, r, 1 + 3 * (np.arange(crowd) % 2))
+    rows = r.to_list()
+    assert sum(map(len, rows)) == taken.sum() and r.dropped() == 0
+    assert [set(row) for row in rows[:5]] == [{1}, {2}, {1}, {1}, {2}]
+    for i in range(crowd):
+        assert rows[i + 5] == [x for k in range(i % 23) for x in ([k, -k] if k % 2 else [k] * 3)]

@@ -127,9 +127,46 @@ def steady_churn(settings, new_heap):
         return {"random lifetimes: share of the pages in use": share}
 
 
+def _malloc_each(i, h, blocks):
+    blocks[i] = heap_malloc(h, blocks[i])
+
+
+def ages_well(h, share, turns=200):
+    """Whether every request is granted, as sizes shift and a few blocks live long.
+
+    Each turn asks for that share of the heap, in sizes round a mean from 32 B to 8 KiB. It then
+    frees all but one block in fifty, and those that have survived fifty turns.
+    """
+    rng, survivors = np.random.default_rng(0), []
+    h.reset()
+    for _ in range(turns):
+        mean = 2 ** rng.uniform(5, 13)
+        sizes = rng.integers(mean * 0.5, mean * 1.5, int(share * h.size / mean))
+        for_each(_malloc_each, h.backend)(sizes.size, h, blocks := to_backend(sizes, h.backend))
+        if not (blocks := to_host(blocks)).all():
+            return False
+        is_kept = rng.random(blocks.size) < 0.02
+        survivors.append(blocks[is_kept])
+        gone = np.concatenate([blocks[~is_kept], *survivors[:-50]])
+        del survivors[:-50]
+        for_each(_free_every, h.backend)(gone.size, h, to_backend(gone, h.backend), 1)
+    return True
+
+
+def ageing(settings, new_heap):
+    """At its peak a heap holds one turn's blocks, and as many bytes of survivors."""
+    with new_heap(max((64 << 20) // settings.divisor, 4 << 20)) as h:
+        if h.strategy == "circular":  # which sets no pages aside
+            return {}
+        percent = bisect.bisect_left(range(1, 50), True, key=lambda n: not ages_well(h, n / 100))
+        return {"ageing: the most in use with no NULL": 2 * percent / 100}
+
+
 def measure_all(settings):
     """Yields (strategy, its figures)."""
     for name, strategy in STRATEGIES.items():
         new_heap = allocator(name, settings.backend).open
-        experiments = bar((fills, size_sweep, survivors, steady_churn), f"space, {strategy}")
+        experiments = bar(
+            (fills, size_sweep, survivors, steady_churn, ageing), f"space, {strategy}"
+        )
         yield strategy, {each.__name__: each(settings, new_heap) for each in experiments}

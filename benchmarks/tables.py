@@ -87,6 +87,7 @@ def render(results):
 
 def _space_cells(space, page):
     shares = space["fills"] | dict(_worst_shares(space["size_sweep"], page)) | space["steady_churn"]
+    shares |= space.get("ageing", {})
     survivors = {f"survivors: {label}": _number(v) for label, v in space["survivors"].items()}
     return {label: f"{share:.1%}" for label, share in shares.items()} | survivors
 

@@ -72,6 +72,9 @@ class Segments:
         starts, ends = self.rooms
         return GRANULE * int((ends - starts - 1).sum())
 
+    def free_slot_bytes(self) -> int:
+        return 0
+
     def largest_free_block(self) -> int:
         starts, ends = self.rooms
         return GRANULE * int((ends - starts - 1).max(initial=0))

@@ -53,6 +53,9 @@ class Tally:
         """Each room loses a granule to the header of the block that would fill it."""
         return GRANULE * int(self._free)
 
+    def free_slot_bytes(self) -> int:
+        return 0
+
     def largest_free_block(self) -> int:
         return GRANULE * max(int(self._widest) - 1, 0)
 

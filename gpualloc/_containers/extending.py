@@ -12,13 +12,14 @@ from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.operations import times
 from .._core.strategy import Strategy
+from .._core.together import from_lane
 from .._primitives.atomics import cas_acquire, load_acquire
 from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, lowest_bit, narrow, shift_right
 from .._primitives.lanes import active_lanes, ballot, lanes_below, match_any64, pause, sync_lanes
 from .._primitives.words import store
 from . import chains, chunks
-from .appending import from_lane, push
+from .appending import push
 from .chunks import COUNT_MASK, EXACT_HEADER_BYTES, OWN, code_in, link_in
 from .supply import count_dropped
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from .._compiler.registry import device
 from .._compiler.tasks import task
+from .._core.together import from_lane
 from .._memory import Access
 from .._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
 from .._primitives.lanes import WHOLE_WARP
 from .._primitives.words import load, store
 from . import chunks
-from .appending import from_lane
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
 _SPANS = _GROUPS * _SPANS_IN_A_GROUP

@@ -13,13 +13,13 @@ from .._compiler.registry import device, pinned, rare
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
+from .._core.together import from_lane
 from .._primitives.atomics import fetch_or_relaxed, load_cached, store_relaxed, store_release
 from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, narrow, shift_in, shift_left, wide_product
 from .._primitives.lanes import active_lanes, ballot, fence_acq_rel, lanes_below, sync_lanes
 from .._primitives.words import load, store, store_pair
 from . import chains, chunks, slabs
-from .appending import from_lane
 from .chunks import (
     FIRST_SIZE,
     HAS_BLOCKS,

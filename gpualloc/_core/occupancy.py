@@ -43,6 +43,8 @@ class Occupancy:
         failed_allocations: Requests by kernels that got no memory, since the heap was made or
             reset.
         classes: A `SizeClassUse` for each size that has live blocks, smallest first.
+        free_slot_bytes: The part of `free_bytes` that lies in pages with live blocks. Such a page
+            serves no larger size until it is empty. It is 0 on a circular heap.
     """
 
     size: int
@@ -52,16 +54,21 @@ class Occupancy:
     largest_free_block: int
     failed_allocations: int
     classes: tuple[SizeClassUse, ...]
+    free_slot_bytes: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the same figures as dicts, lists and ints, ready for `json.dumps`."""
         return asdict(self) | {"classes": [asdict(row) for row in self.classes]}
 
+    def _free_text(self) -> str:
+        held = f" ({format_size(self.free_slot_bytes)} in pages in use)"
+        return format_size(self.free_bytes) + held * bool(self.free_slot_bytes)
+
     def __str__(self) -> str:
         lines = [
             f"heap of {format_size(self.size)}: {self.live_blocks:,} live blocks use "
             f"{format_size(self.used_bytes)} ({self.used_bytes / self.size:.1%})",
-            f"free {format_size(self.free_bytes)}, "
+            f"free {self._free_text()}, "
             f"largest free block {format_size(self.largest_free_block)}, "
             f"failed allocations {self.failed_allocations:,}",
         ]
@@ -73,7 +80,7 @@ class Occupancy:
             "size": format_size(self.size),
             "live blocks": f"{self.live_blocks:,}",
             "used": f"{format_size(self.used_bytes)} ({self.used_bytes / self.size:.1%})",
-            "free": format_size(self.free_bytes),
+            "free": self._free_text(),
             "largest free block": format_size(self.largest_free_block),
             "failed allocations": f"{self.failed_allocations:,}",
         }
@@ -104,6 +111,7 @@ class Totals(Protocol):
 
     def rows(self) -> tuple[SizeClassUse, ...]: ...
     def free_bytes(self) -> int: ...
+    def free_slot_bytes(self) -> int: ...
     def largest_free_block(self) -> int: ...
 
 
@@ -124,4 +132,5 @@ def summarise(size: int, failed_allocations: int, survey: Totals) -> Occupancy:
         largest_free_block=survey.largest_free_block(),
         failed_allocations=failed_allocations,
         classes=rows,
+        free_slot_bytes=survey.free_slot_bytes(),
     )

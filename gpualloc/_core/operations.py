@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._compiler.bulk import copy, fill
 from .._compiler.registry import device
 from .._compiler.tasks import task
-from . import report
+from . import report, together
 from .handle import GRANULE, MAX_ALIGNMENT, Handle
 from .strategy import Strategy
 
@@ -82,7 +81,7 @@ def operations_for(strategy: Strategy) -> Operations:
     @operation
     def calloc(h: Handle, nbytes: int) -> int:
         address = malloc(h, nbytes)
-        fill(address, block_size(h, address), 0)
+        together.zero(address, block_size(h, address))
         return address
 
     @operation
@@ -100,8 +99,8 @@ def operations_for(strategy: Strategy) -> Operations:
             if try_resize(h, address, nbytes):
                 return address
         moved = malloc(h, nbytes)
+        together.move(moved, address, old_bytes if moved != 0 else 0)
         if moved != 0:
-            copy(moved, address, old_bytes)
             free(h, address)
         return moved
 

@@ -10,8 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._compiler.registry import device
-from .._primitives.atomics import cas_relaxed, fetch_add_relaxed, load_relaxed, store_relaxed
+from .._compiler.registry import device, pinned
+from .._primitives.atomics import (
+    add_relaxed,
+    cas_relaxed,
+    fetch_add_relaxed,
+    load_relaxed,
+    store_relaxed,
+)
 from .._primitives.integers import count_bits, scramble
 from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 
@@ -26,9 +32,10 @@ _COUNT, _KIND, _VALUE, _SIZE = 0, 8, 16, 24
 _TALLY_BYTES = 128
 
 # The tallies, by index. Failures can come by the million, so their count is spread over several
-# more tallies (shards), to keep threads from queueing at one word.
+# more tallies (shards), to keep threads from queueing at one word. A shard's value is the sum of
+# the bytes that it has counted, but for sizes that no heap could ever grant.
 MISUSE, CORRUPTION, FAILURES, _FIRST_SHARD = range(4)
-_SHARDS = 8
+_SHARDS, _LARGEST_COUNTED = 8, 1 << 41
 _TALLIES = _FIRST_SHARD + _SHARDS
 BYTES = _TALLIES * _TALLY_BYTES
 
@@ -51,11 +58,14 @@ def note(origin: int, tally: int, kind: int, value: int, size: int) -> None:
 
 @device
 def note_failure(origin: int, nbytes: int) -> None:
-    """Count a request that got no memory. Lanes that fail together on one heap share one add."""
-    warp = match_any64(active_lanes(), origin)
+    """Count a request that got no memory. Lanes that fail alike on one heap share their adds."""
+    origin, nbytes = pinned((origin, nbytes))
+    warp = match_any64(match_any64(active_lanes(), origin), nbytes)
     if warp & lanes_below() == 0:
         shard = origin - BYTES + (_FIRST_SHARD + scramble(entropy()) % _SHARDS) * _TALLY_BYTES
         fetch_add_relaxed(shard + _COUNT, count_bits(warp))
+        if 0 <= nbytes <= _LARGEST_COUNTED:
+            add_relaxed(shard + _VALUE, nbytes * count_bits(warp))
         # Only a shard's first callers try to note the details, so the rest do not contend there.
         if load_relaxed(shard + _KIND) == 0:
             store_relaxed(shard + _KIND, NO_MEMORY)
@@ -70,6 +80,7 @@ class Tally(NamedTuple):
     kind: int
     value: int
     size: int
+    """For failures, all the bytes that have been refused."""
 
 
 def parse(record: NDArray[np.uint8], tally: int) -> Tally:
@@ -77,7 +88,10 @@ def parse(record: NDArray[np.uint8], tally: int) -> Tally:
     words = record.view(np.int64).reshape(_TALLIES, -1)
     counted = words[_FIRST_SHARD:] if tally == FAILURES else words[tally : tally + 1]
     total = counted[:, _COUNT // 8].sum()
-    return Tally(int(total), *(int(words[tally, place // 8]) for place in (_KIND, _VALUE, _SIZE)))
+    kind, value, size = (int(words[tally, place // 8]) for place in (_KIND, _VALUE, _SIZE))
+    if tally == FAILURES:
+        size = sum(counted[:, _VALUE // 8].view(np.uint64).tolist())
+    return Tally(int(total), kind, value, size)
 
 
 def flag_addresses(origin: int, tally: int) -> list[int]:

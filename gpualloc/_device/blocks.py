@@ -100,7 +100,7 @@ def heap_free(h: KernelArgument, p: Any) -> None:
 def heap_calloc(h: KernelArgument, nbytes: int) -> Any:
     """In a kernel: allocate a block with every usable byte set to zero.
 
-    The calling thread does all the zeroing, so fill a block of megabytes from many threads instead.
+    At most one warp does the zeroing, so fill a block of megabytes from many threads instead.
 
     Args:
         h: The heap.
@@ -121,8 +121,8 @@ def heap_realloc(h: KernelArgument, p: int, nbytes: int) -> Any:
     """In a kernel: resize a block, and keep its contents.
 
     The block stays in place when the new size fits in it, and on a circular heap also when the
-    memory after it is free. Otherwise the calling thread copies it to a new block, aligned to 16
-    bytes, and frees the old one.
+    memory after it is free. Otherwise it is copied to a new block, aligned to 16 bytes, and the
+    old one is freed.
 
     Args:
         h: The heap that the block came from.

@@ -232,7 +232,9 @@ class Heap(KernelArgument):
             if isinstance(self._keeper, DebugKeeper):
                 self._keeper.inspect(memory)
                 tallies.insert(0, report.CORRUPTION)
-            errors, totals = self._incidents.find_new(memory, tallies)
+            errors, totals = self._incidents.find_new(
+                memory, tallies, lambda nbytes: self._explain(memory, nbytes)
+            )
         if errors:  # on one line, so that Ctrl-C cannot come between the two and lose the error
             self._incidents.raised = totals; raise errors.pop()  # noqa: E702  # fmt: skip
 
@@ -546,6 +548,7 @@ class Heap(KernelArgument):
                     raise HeapExhaustedError(
                         f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
                         f"and the largest free block is {format_size(now.largest_free_block)}"
+                        + self._explain(memory, nbytes)
                     )
                 if isinstance(keeper, DebugKeeper):
                     keeper.credit_to_host(memory, address)
@@ -557,6 +560,19 @@ class Heap(KernelArgument):
                 if call.result:
                     self._abandoned.append((self._freeing(call.result), self._epoch))
             raise
+
+    def _explain(self, memory: Access, nbytes: int) -> str:
+        """A sentence to add to an error, if much is free but set aside for smaller blocks."""
+        if self._strategy != "scatter" or not 0 <= nbytes < self._size:
+            return ""
+        now = self._keeper.occupancy(memory, 0)
+        if now.largest_free_block >= nbytes or now.free_slot_bytes < self._size // 10:
+            return ""
+        return (
+            f". {format_size(now.free_slot_bytes)} of the free memory lies in pages that smaller "
+            "blocks still hold. Free those blocks, or use a larger heap, a smaller page_size, or "
+            "strategy='circular'"
+        )
 
     def _freeing(self, p: int) -> Call:
         return Call(KINDS[self._kind].operations.host_free, p)

@@ -1,5 +1,7 @@
 """Turning what kernels recorded into the errors that `Heap.check()` raises."""
 
+from collections.abc import Callable
+
 from .._base.errors import (
     EmptyPopError,
     GpuAllocError,
@@ -14,6 +16,7 @@ from .._base.errors import (
     InvalidWriterError,
     WrongHeapError,
 )
+from .._base.sizes import format_size
 from .._core import report
 from .._memory import Access
 
@@ -57,30 +60,39 @@ _STRAY_WRITES = {
 }
 
 
+Raised = dict[int, report.Tally]
+_NONE = report.Tally(0, 0, 0, 0)
+
+
 class Incidents:
     """A reader of one heap's report."""
 
     def __init__(self, origin: int) -> None:
         self._origin = origin
-        self.raised: dict[int, int] = {}
-        """For each tally, how many of its incidents have been raised."""
+        self.raised: Raised = {}
+        """Each tally as it stood when its error was last raised."""
 
     def total(self, memory: Access, tally: int) -> int:
         return self._read(memory, tally).total
 
     def find_new(
-        self, memory: Access, tallies: list[int]
-    ) -> tuple[list[GpuAllocError], dict[int, int]]:
+        self, memory: Access, tallies: list[int], explain: Callable[[int], str]
+    ) -> tuple[list[GpuAllocError], Raised]:
         """An error for the first of these tallies that has new incidents, if any does.
 
-        Also returns what `raised` becomes as that error is raised.
+        Also returns what `raised` becomes as that error is raised. `explain` gives advice on a size
+        that was refused.
         """
         for tally in tallies:
-            found = self._read(memory, tally)
-            if new := found.total - self.raised.get(tally, 0):
+            found, old = self._read(memory, tally), self.raised.get(tally, _NONE)
+            if count := found.total - old.total:
+                if tally == report.FAILURES:
+                    error = _failures(count, found.value, found.size - old.size, explain)
+                else:
+                    error = (_misuse if tally == report.MISUSE else _corruption)(count, *found[1:])
                 for address in report.flag_addresses(self._origin, tally):
                     memory.zero(address, 8)
-                return [_ERRORS[tally](new, *found[1:])], self.raised | {tally: found.total}
+                return [error], self.raised | {tally: found}
         return [], self.raised
 
     def _read(self, memory: Access, tally: int) -> report.Tally:
@@ -98,13 +110,13 @@ def _misuse(count: int, kind: int, value: int, size: int) -> GpuAllocError:
     return error(f"{_counted(count, 'invalid call')}; the first was {first}")
 
 
-def _failures(count: int, kind: int, value: int, size: int) -> GpuAllocError:
+def _failures(count: int, first: int, refused: int, explain: Callable[[int], str]) -> GpuAllocError:
+    in_all = f", and {format_size(refused)} were refused in all" if count > 1 and refused else ""
     return HeapExhaustedError(
-        f"{_counted(count, 'allocation')} failed; the first asked for {value} bytes"
+        f"{_counted(count, 'allocation')} failed; the first asked for {first} bytes"
+        + in_all
+        + explain(first)
     )
-
-
-_ERRORS = {report.CORRUPTION: _corruption, report.MISUSE: _misuse, report.FAILURES: _failures}
 
 
 def _counted(count: int, noun: str) -> str:

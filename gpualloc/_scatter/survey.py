@@ -90,7 +90,10 @@ class Pages:
         )
 
     def free_bytes(self) -> int:
-        return int(self.is_free.sum()) * self.page_size + int(self.room @ self.slot_size)
+        return int(self.is_free.sum()) * self.page_size + self.free_slot_bytes()
+
+    def free_slot_bytes(self) -> int:
+        return int(self.room @ self.slot_size)
 
     def largest_free_block(self) -> int:
         edges = np.flatnonzero(np.concatenate(([True], ~self.is_free, [True])))

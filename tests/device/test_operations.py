@@ -121,3 +121,29 @@ def test_an_impossible_pitched_block_gives_two_zeros(h):
     heights = [5, -1, -512, 1, 2**32, 2**55, 2**20]
     for wants_pitch in (False, True):
         assert not run(_pitched, h, widths, heights, wants_pitch).any()
+
+
+def test_lanes_that_zero_and_move_blocks_together_keep_to_each_ones_bytes(either_heap, backend):
+    """Large, small, odd and failed requests lie side by side in each warp."""
+    h, rng = either_heap, np.random.default_rng(5)
+    sizes = rng.choice(
+        [0, 17, 511, 512, 527, 3000, 40_001, -1], 20 if backend == "simulator" else 300
+    )
+    dirt = malloc(h, 2 * abs(sizes))
+    paint(h, dirt, block_size(h, dirt), 0xFF)
+    free(h, dirt)
+    blocks, colours = calloc(h, sizes), 1 + np.arange(sizes.size) % 250
+    assert np.array_equal(blocks != 0, sizes >= 0)
+    blocks, colours, usable = (
+        blocks[sizes >= 0],
+        colours[sizes >= 0],
+        block_size(h, blocks[sizes >= 0]),
+    )
+    assert_painted(h, blocks, usable, 0)
+    paint(h, blocks, usable, colours)
+    wanted = np.where(np.arange(blocks.size) % 5, 2 * usable + 16, 1 << 40)
+    moved = realloc(h, blocks, wanted)
+    assert np.array_equal(moved != 0, wanted < 1 << 40)
+    assert_painted(h, np.where(moved != 0, moved, blocks), usable, colours)
+    h.check(exhaustion=False)
+    h.verify()

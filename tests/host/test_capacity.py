@@ -6,6 +6,7 @@ from threads import (
     assert_like_new,
     assert_sound,
     block_size,
+    exhaust,
     free,
     malloc,
     overwrite,
@@ -189,3 +190,22 @@ def test_any_cursor_value_is_safe(tiny):
             assert addresses.size == expected
             free(tiny, addresses)
     assert_like_new(tiny)
+
+
+def test_the_error_adds_up_the_bytes_refused_since_the_last_one(tiny):
+    exhaust(tiny)
+    for sizes, total in (([1000, 24, 1000, -5, 1 << 62, 1048], "3.00 KiB"), ([16] * 32, "512 B")):
+        assert not malloc(tiny, sizes).any()
+        pytest.raises(HeapExhaustedError, tiny.check).match(f"and {total} were refused in all$")
+
+
+@pytest.mark.only("scatter")
+def test_pages_that_a_few_survivors_hold_are_shown_and_explained(tiny):
+    addresses = np.sort(fill(tiny, 1024, extra=0))
+    free(tiny, np.delete(addresses, np.s_[::4]))
+    now = tiny.occupancy()
+    assert now.free_slot_bytes == now.free_bytes == 1024 * addresses.size * 3 // 4
+    assert "in pages in use" in str(now)
+    assert malloc(tiny, 2000)[0] == 0
+    for refused in (tiny.check, lambda: tiny.malloc(2000)):
+        pytest.raises(HeapExhaustedError, refused).match("smaller blocks still hold.*page_size")

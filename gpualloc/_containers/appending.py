@@ -12,6 +12,7 @@ from .._compiler.registry import device, pinned, rare
 from .._core import report
 from .._core.handle import Handle
 from .._core.strategy import Strategy
+from .._core.together import from_lane
 from .._primitives.atomics import (
     add_relaxed,
     cas_relaxed,
@@ -29,7 +30,6 @@ from .._primitives.lanes import (
     lanes_below,
     match_any64,
     pause,
-    shuffle,
     sync_lanes,
 )
 from .._primitives.words import store
@@ -44,13 +44,6 @@ _MOST_EXCESS = 1 << 14
 # In place of a tip. No row's count gets this far.
 _DROPPED = STARVED | OPEN | COUNT_MASK
 _NOT_YET = _DROPPED - 1
-
-
-@device
-def from_lane(warp: I32, value: int, lane: I32) -> int:
-    """As `shuffle`, for 64 bits."""
-    high = shuffle(warp, narrow(value >> 32), lane)
-    return high << 32 | shuffle(warp, narrow(value), lane) & 0xFFFF_FFFF
 
 
 @device
@@ -259,7 +252,8 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         _refuse(h.origin, table, itemsize, row, tip)
         return 0
 
-    return take_place
+    # It is not rare, but many copies of it take the linker far longer than a few.
+    return rare(take_place)
 
 
 @rare

@@ -252,8 +252,9 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         _refuse(h.origin, table, itemsize, row, tip)
         return 0
 
-    # It is not rare, but many copies of it take the linker far longer than a few.
-    return rare(take_place)
+    # It is not rare, and one shared copy is slower. But beyond this many copies, the linker's time
+    # grows much faster than their number.
+    return rare(take_place, max_copies=16)
 
 
 @rare

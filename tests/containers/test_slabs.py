@@ -117,6 +117,29 @@ def test_several_appends_in_one_kernel_share_the_slow_path(h, crowd):
     assert h.occupancy().live_blocks == 0
 
 
+def _append_on_eighteen_lines(i, r, out, other):
+    a, b, k = i % len(r), other[i], 18 * i
+    out[i] = r.append(a, k) + r.append(b, k + 1) + r.append(a, k + 2)
+    out[i] += r.append(b, k + 3) + r.append(a, k + 4) + r.append(b, k + 5)
+    out[i] += r.append(a, k + 6) + r.append(b, k + 7) + r.append(a, k + 8)
+    out[i] += r.append(b, k + 9) + r.append(a, k + 10) + r.append(b, k + 11)
+    if i % 2:
+        out[i] += r.append(a, k + 12) + r.append(b, k + 13) + r.append(a, k + 14)
+        out[i] += r.append(b, k + 15) + r.append(a, k + 16) + r.append(b, k + 17)
+
+
+def test_so_many_appends_that_they_share_one_copy(h, crowd):
+    r, i = ga.Ragged(h, SLAB_ROWS, np.int32), np.arange(crowd)
+    others, counts = i % 3, 12 + 6 * (i % 2)
+    assert np.array_equal(run(_append_on_eighteen_lines, r, others), counts)
+    expected = [[] for _ in range(len(r))]
+    for k in range(crowd):
+        for line in range(counts[k]):
+            expected[k % 3 if line % 2 else k % len(r)].append(18 * k + line)
+    assert [sorted(row) for row in r.to_list()] == expected
+    h.check()
+
+
 def _add_on_many_lines(i, r, out, shared):
     w = r.writer(i + 5)
     for k in range(i % 23):

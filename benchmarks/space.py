@@ -131,7 +131,7 @@ def _malloc_each(i, h, blocks):
     blocks[i] = heap_malloc(h, blocks[i])
 
 
-def ages_well(h, share, turns=200):
+def ages_well(h, share):
     """Whether every request is granted, as sizes shift and a few blocks live long.
 
     Each turn asks for that share of the heap, in sizes round a mean from 32 B to 8 KiB. It then
@@ -139,7 +139,7 @@ def ages_well(h, share, turns=200):
     """
     rng, survivors = np.random.default_rng(0), []
     h.reset()
-    for _ in range(turns):
+    for _ in range(200):
         mean = 2 ** rng.uniform(5, 13)
         sizes = rng.integers(mean * 0.5, mean * 1.5, int(share * h.size / mean))
         for_each(_malloc_each, h.backend)(sizes.size, h, blocks := to_backend(sizes, h.backend))

@@ -53,8 +53,7 @@ class Heap(KernelArgument):
     `heap.init(...)` is the same call. Each method first waits for the kernels in flight on every
     stream. Given a `stream` from Numba, CuPy, PyTorch or cuda.core, it waits for that stream alone
     and works on it, but a debug heap always waits for all. On the CPU back end nothing is waited
-    for. After `close()`, the other methods
-    raise `HeapClosedError`.
+    for. After `close()`, the other methods raise `HeapClosedError`.
 
     Args:
         size: All the memory that the heap takes, bookkeeping included, and at least 1 MiB. Give
@@ -548,7 +547,7 @@ class Heap(KernelArgument):
                     raise HeapExhaustedError(
                         f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
                         f"and the largest free block is {format_size(now.largest_free_block)}"
-                        + self._explain(memory, nbytes)
+                        + self._explain(memory, nbytes, now)
                     )
                 if isinstance(keeper, DebugKeeper):
                     keeper.credit_to_host(memory, address)
@@ -561,11 +560,11 @@ class Heap(KernelArgument):
                     self._abandoned.append((self._freeing(call.result), self._epoch))
             raise
 
-    def _explain(self, memory: Access, nbytes: int) -> str:
+    def _explain(self, memory: Access, nbytes: int, now: Occupancy | None = None) -> str:
         """A sentence to add to an error, if much is free but set aside for smaller blocks."""
         if self._strategy != "scatter" or not 0 <= nbytes < self._size:
             return ""
-        now = self._keeper.occupancy(memory, 0)
+        now = now or self._keeper.occupancy(memory, 0)
         if now.largest_free_block >= nbytes or now.free_slot_bytes < self._size // 10:
             return ""
         return (

@@ -91,7 +91,8 @@ class Ragged(ContainerArgument, Container):
                 f"an item takes at most {chunks.MAX_ITEMSIZE} bytes, "
                 f"but one of this dtype takes {self._dtype.itemsize}"
             )
-        self._tenancy, self._lock = Tenancy(h), h._lock
+        self._tenancy = Tenancy(h)
+        self._lock = self._tenancy.lock
         before, after = slabs.book_bytes(self._rows)
         self._block_bytes = before + chunks.table_bytes(self._rows) + after
 

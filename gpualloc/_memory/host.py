@@ -58,9 +58,10 @@ class HostSource:
         return int(share * free_host_bytes())
 
     def reserve(self, nbytes: int) -> "HostMemory":
-        if nbytes > free_host_bytes():
-            collect_garbage()
         free, reason = free_host_bytes(), ""
+        if nbytes > free:
+            collect_garbage()
+            free = free_host_bytes()
         if nbytes <= free:
             try:
                 return HostMemory(nbytes, self._compiled)

@@ -99,10 +99,9 @@ class Pool:
             self._size = block_bytes(parse_size(size, "size", (backing or place).share_of_free))
             if not self._arena.fix_size(self._size):
                 collect_garbage()
-            if not self._arena.reserve.nbytes and not self._arena.fix_size(self._size):
-                raise HeapExhaustedError(
-                    f"cannot reserve a pool of {format_size(self._size)}: {_left_in(self._arena)}"
-                )
+                if not self._arena.fix_size(self._size):
+                    wanted, left = format_size(self._size), _left_in(self._arena)
+                    raise HeapExhaustedError(f"cannot reserve a pool of {wanted}: {left}")
 
     @property
     def size(self) -> int | None:

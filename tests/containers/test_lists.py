@@ -264,9 +264,9 @@ def test_a_full_heap_refuses_an_item_and_keeps_the_rest(tiny):
         fillers.append(tiny.malloc(4096))
     taken = obey(tiny, p, [(APPEND, k) for k in range(2500)])[0]
     kept = sum(taken)
-    assert kept < 2500 and taken[:kept] == [1] * kept
+    fewest = {"scatter": 1000, "circular": 100}[tiny.strategy]
+    assert fewest < kept < 2500 and taken[:kept] == [1] * kept
     # A circular heap puts the list's blocks anywhere in its room. Neither refuses one that fits.
-    assert kept > 1000 or tiny.strategy == "circular"
     assert tiny.occupancy().largest_free_block < 2 * kept * 8
     assert obey(tiny, p, [(INSERT, 0), (SUM, 0), (GET, -1)]) == [[0, sum(range(kept)), kept - 1]]
     with pytest.raises(ga.HeapExhaustedError, match=f"^{2501 - kept} allocations failed"):

@@ -37,7 +37,14 @@ def test_an_example_runs(program, tmp_path):
 
 
 SHOWN = {
-    "1-tour": ["<table>", "image/png", "invalid calls", "allocations failed", "past the end"],
+    "1-tour": [
+        "<table>",
+        "[1, 2, 3, 4, 6, 7, 12, 14, 21, 28, 42, 84]",
+        "image/png",
+        "invalid calls",
+        "allocations failed",
+        "past the end",
+    ],
     "2-ragged": ["neighbours.append", "image/png", "padded rows"],
     "3-benchmarks": ["image/png", "Gallatin"],
 }

@@ -44,7 +44,7 @@ from ._host.ragged import Ragged
 from ._pool.pool import Pool
 from ._pool.stats import PoolStats
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "EmptyPopError",

@@ -27,7 +27,8 @@ def raw_module(h: Heap, source: str, *, lto: bool = True, **options: Any) -> Any
 
     Args:
         h: A heap on the current GPU. The kernels work with any heap that has the same strategy
-            and debug setting. With another, `Heap.check()` raises `WrongHeapError`.
+            and debug setting, except that kernels made for a fixed heap cannot use a growing one.
+            With any other heap, `Heap.check()` raises `WrongHeapError`.
         source: The C++ text, which may `#include "gpualloc.h"`. Kernels must be `extern "C"`, and
             take the heap as a `gpualloc_heap`, which `gpualloc.cpp.argument` makes.
         lto: Whether to use link-time optimisation. Without it the heap's functions are not inlined.

@@ -70,7 +70,10 @@ class InvalidWriterError(InvalidFreeError):
 
 
 class WrongHeapError(InvalidFreeError):
-    """CUDA C++ code got a heap with another strategy or debug setting than it was linked for."""
+    """CUDA C++ code got a heap of another kind than it was linked for.
+
+    The strategy or the debug setting differs, or code for a fixed heap got a growing one.
+    """
 
 
 class HeapCorruptionError(GpuAllocError):

@@ -130,24 +130,26 @@ def _from_the_simulator():
 
 
 def describe_handed_out():
-    """What users are handed and do not import. Only in the simulator is a list a Python object."""
+    """What users are handed and do not import. Only in the simulator are these Python objects."""
     import numpy as np
     from numba import cuda
 
     import gpualloc
 
-    lists = []
+    made = {}
 
     @cuda.jit
-    def make_a_list(h):
-        lists.append(gpualloc.heap_list(h, np.int64))
+    def make_each(h, r):
+        made["heap_list()"] = gpualloc.heap_list(h, np.int64)
+        made["Ragged.row()"] = r.row(0)
+        made["Ragged.writer()"] = r.writer(0)
 
     with gpualloc.heap.init("1MiB") as h, gpualloc.Pool(memory="host") as pool:
-        make_a_list[1, 1](h)
+        make_each[1, 1](h, gpualloc.Ragged(h, 1, np.int64))
         h.malloc(64)
         now = h.occupancy()
         return {
-            **dict(_class("heap_list()", type(lists[0]), {})),
+            **dict(fact for name in made for fact in _class(name, type(made[name]), {})),
             **dict(_class("Occupancy.classes[0]", type(now.classes[0]), {})),
             "Occupancy.to_dict()": {"keys": _keys(now.to_dict())},
             "Occupancy.to_dict()['classes'][0]": {"keys": _keys(now.to_dict()["classes"][0])},

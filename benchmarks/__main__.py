@@ -12,7 +12,7 @@ import gpualloc
 
 from . import facts, isolated, scaling, space, tables, traces
 from .allocators import BUILT_IN, BUMP, STORE_ONLY, STRATEGIES, allocator
-from .peers import read_peer
+from .peers import add_peers, read_peer
 from .progress import bar
 from .workloads import STANDARD, Settings, measure
 
@@ -20,13 +20,13 @@ _TABLES = {
     "compile": ["first_result"],
     "sizes": ["heap_sizes"],
     "containers": ["containers", "numpy_kernels"],
-    "rows": ["whole_programs"],
     "programs": ["programs"],
     "structures": ["structures"],
     "pool": ["pool"],
     "cpp": ["cpp"],
     "mlir": ["mlir"],
     "plot": ["heap_plot"],
+    "rows": ["whole_programs"],  # It ends with a profiler, after which launches stay slower.
 }
 PARTS = ("times", "built-in", "costs", "scaling", "space", "traces", *_TABLES)
 
@@ -54,6 +54,7 @@ def parse_arguments():
         metavar="SECONDS",
         help="for one workload or program on the built-in malloc (default: %(default)s)",
     )
+    parser.add_argument("--commit", help="the commit that is measured, to record with the results")
     parser.add_argument(
         "--output", type=Path, default=Path("benchmark"), help="writes OUTPUT.json and OUTPUT.md"
     )
@@ -87,7 +88,8 @@ def measure_times(arguments, settings):
 def measure_parts(arguments, settings, peers, results):
     """Adds to `results`, and yields after each step."""
     if peers or {"times", "built-in"} & set(arguments.parts):
-        results["times"] = measure_times(arguments, settings) | peers
+        results["times"] = measure_times(arguments, settings)
+        add_peers(results, peers)
         yield
     if "costs" in arguments.parts:
         results["costs"] = facts.fixed_costs(settings)
@@ -116,6 +118,7 @@ def main():
     try:
         settings = choose_settings(arguments)
         results = facts.machine(settings.backend) | {"settings": asdict(settings)}
+        results["commit"] = arguments.commit
         peers = dict(read_peer(path, results["card"], settings) for path in arguments.peer)
         arguments.output.parent.mkdir(parents=True, exist_ok=True)
     except (gpualloc.GpuAllocError, ValueError, OSError) as error:

@@ -16,14 +16,8 @@ from . import kernels, requests
 from .allocators import GPUALLOC, address_of, allocator
 from .tables import total
 from .timing import Stopwatch, wall_time
-from .workloads import HEAP_BYTES, STANDARD, N, VoidFigureError, Workload, measure_on
+from .workloads import HEAP_BYTES, SMALL, N, VoidFigureError, Workload, measure_on
 
-SMALL = {
-    "256 MiB, to 256 B": (256 << 20, Workload(256, request=requests.up_to)),
-    "1 GiB, to 256 B": (1 << 30, Workload(256, request=requests.up_to)),
-    "1 GiB, to 1 KiB": (1 << 30, Workload(1024, request=requests.up_to)),
-    "1 GiB, Churn": (1 << 30, STANDARD["Churn"]),
-}
 GROWTH = Workload(4080, blocks=2 * N, request=requests.up_to)
 """It asks for 4 GiB in all."""
 

@@ -1,16 +1,19 @@
 """The workloads and the whole programs under numba-cuda-mlir, beside numba-cuda."""
 
+import statistics
 import timeit
 from importlib.util import find_spec
+
+import numpy as np
 
 import gpualloc
 from gpualloc._compiler import launch
 
 from .allocators import GPUALLOC, allocator
 from .compilers import mlir_compiler, under_mlir
-from .row_programs import PROGRAMS, WRITER, make_job
+from .row_programs import PROGRAMS, WRITER, counter, make_job
 from .tables import total
-from .timing import medians_in_turns
+from .timing import Stopwatch, medians_in_turns
 from .whole_programs import measure as measure_steps
 from .whole_programs import new_heap, whole_time
 from .workloads import STANDARD, measure
@@ -58,9 +61,20 @@ def programs(settings, names=tuple(PROGRAMS)):
             def given(jobs=jobs):
                 return jobs[launch.compiler], WRITER, h, settings
 
+            table[f"{name}, only counting"] = _under_each(lambda: _counting(given()[0], settings))
             table[f"{name}, its kernel"] = _under_each(lambda: measure_steps(*given())["kernel"])
             table[name] = _under_each(lambda: whole_time(*given()), _TURNS)
     return table
+
+
+def _counting(job, settings):
+    """A kernel that does the program's own work and does not use gpualloc."""
+    counts, stopwatch = (
+        launch.to_backend(np.zeros(job.rows + 1, np.int64), "cuda"),
+        Stopwatch("cuda"),
+    )
+    counter(job)(counts)
+    return statistics.median(stopwatch.time(counter(job), counts) for _ in range(settings.rounds))
 
 
 def launches(settings):

@@ -3,16 +3,18 @@
 import json
 
 from .allocators import BUILT_IN, BUMP, STORE_ONLY, STRATEGIES
-from .workloads import STANDARD
+from .workloads import SMALL, STANDARD
 
 _STEPS = {"pair": ["malloc", "free"], "shuffled": ["free"], "churn": ["kernel"]}
+_SECTIONS = {"times": STANDARD, "small heaps": {name: each[1] for name, each in SMALL.items()}}
 
 
 def read_peer(path, card, settings):
-    """(name, {workload: figure}), or a ValueError that says what is wrong with the file."""
+    """(name, {section: {workload: figure}}), or a ValueError that says what is wrong."""
     try:
         peer = json.loads(path.read_bytes())
-        name, its_card, figures = peer["name"], peer["card"], dict(peer["times"])
+        name, its_card = peer["name"], peer["card"]
+        figures = {"times": dict(peer["times"]), "small heaps": dict(peer.get("small heaps", {}))}
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a JSON object of results: {error}") from None
     except KeyError as error:
@@ -23,13 +25,23 @@ def read_peer(path, card, settings):
         raise ValueError(f"{path} was measured on {its_card!r}, but this run is on {card!r}")
     if peer.get("divisor", 1) != settings.divisor:
         raise ValueError(f"{path} was not measured with this run's divisor of {settings.divisor}")
-    for label, figure in figures.items():
-        if label not in STANDARD:
-            raise ValueError(f"{path}: {label!r} is not one of {', '.join(STANDARD)}")
-        steps = _STEPS[STANDARD[label].kind]
-        if not _is_figure(figure, steps):
-            raise ValueError(f"{path}: {label!r} needs a 'median' with positive {steps}, in order")
+    for section, workloads in _SECTIONS.items():
+        for label, figure in figures[section].items():
+            if label not in workloads:
+                raise ValueError(f"{path}: {label!r} is not one of {', '.join(workloads)}")
+            steps = _STEPS[workloads[label].kind]
+            if not _is_figure(figure, steps):
+                needs = f"a 'median' or a 'first' with positive {steps}, in order"
+                raise ValueError(f"{path}: {label!r} needs {needs}")
     return name, figures
+
+
+def add_peers(results, peers):
+    """`peers` is a dict of what `read_peer` has returned."""
+    for name, sections in peers.items():
+        for section, figures in sections.items():
+            if figures:
+                results.setdefault(section, {})[name] = figures
 
 
 def _is_figure(figure, steps):
@@ -37,9 +49,11 @@ def _is_figure(figure, steps):
         return False
     if "void" in figure or _is_positive(figure.get("stopped_after_seconds")):
         return True
-    median = figure.get("median")
-    is_complete = isinstance(median, dict) and list(median) == steps
-    return is_complete and all(map(_is_positive, median.values()))
+    rounds = [figure[which] for which in ("first", "median") if which in figure]
+    return bool(rounds) and all(
+        isinstance(times, dict) and list(times) == steps and all(map(_is_positive, times.values()))
+        for times in rounds
+    )
 
 
 def _is_positive(value):

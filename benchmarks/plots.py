@@ -25,7 +25,7 @@ _COLOURS = {"malloc": "#1f6fb2", "free": "#f0a030", "kernel": "#6a6a6a"}
 
 
 def _bars(axes, name, found):
-    timed = {label: figure for label, figure in found.items() if total(figure)}
+    timed = {label: figure for label, figure in found.items() if "median" in figure}
     for row, (label, figure) in enumerate(timed.items()):
         scale, left = 2 ** (20 - int(label[2:])) if name == "threads" else 1, 0
         for step, time in figure["median"].items():
@@ -55,7 +55,7 @@ def times(results):
     figure = Figure((10, 5.5), layout="constrained")
     axes, workloads = figure.subplots(), list(results["times"][GPUALLOC])
     allocators = [name for name in results["times"] if "floor" not in name]
-    for name, marker in zip(allocators, itertools.cycle("oDsv^<>")):
+    for name, marker in zip(allocators, itertools.cycle("oDsv^<>pPX")):
         totals = [total(results["times"][name].get(workload)) for workload in workloads]
         style = {"markersize": 9} if name in STRATEGIES else {"fillstyle": "none"}
         axes.plot(totals, workloads, marker, label=name, **style)

@@ -1,4 +1,4 @@
-"""Four programs that give each row a thread, and the ways of collecting their rows in a CSR.
+"""Programs that give each row a thread, and the ways of collecting their rows in a CSR.
 
 A program is one device function, `scan(i, out, at, inputs)`. It calls `keep(out, at, x)` for each
 item of row i, counts `at` up as it goes, and returns it. The variants differ only in `keep`.
@@ -82,6 +82,21 @@ def _short(keep):
     return scan
 
 
+def _factors(keep):
+    def scan(i, out, at, inputs):
+        n, d = i, 2
+        while n > 1:
+            if n % d == 0:
+                keep(out, at, d)
+                at += 1
+                n //= d
+            else:
+                d = d + 1 if d * d < n else n
+        return at
+
+    return scan
+
+
 def _points(rows):
     return neighbours.sort_into_cells(neighbours.clustered_points(rows), RADIUS)
 
@@ -95,12 +110,13 @@ def _bytes(rows):
 
 
 PROGRAMS = {
+    "Factors": (_factors, 10**6, lambda rows: ()),
     "Neighbours": (_neighbours, 1 << 19, _points),
     "Cheap": (_cheap, 1 << 20, _numbers),
     "Costly": (_costly, 1 << 20, lambda rows: ()),
     "Short": (_short, 1 << 22, _bytes),
 }
-"""Each program's scan, its number of rows, and what makes its input."""
+"""Each program's scan, its number of rows, and what makes its input. Factors is the README's."""
 
 
 class Job(NamedTuple):

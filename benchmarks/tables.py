@@ -2,13 +2,23 @@
 
 from .allocators import BUILT_IN, GPUALLOC, STRATEGIES
 
-
-def total(figure, which="median"):
-    """A figure's steps added up, or None if it has no time."""
-    return sum(figure[which].values()) if figure and which in figure else None
+FIRST_ONLY = "†"
+"""Marks a time from the first round on a new heap, where there was no time for later rounds."""
 
 
-def _number(value):
+def _best_known(figure):
+    return "median" if "median" in figure else "first"
+
+
+def total(figure, which=None):
+    """A figure's steps added up, or None if it has no valid time. The default is its median."""
+    if not figure or "void" in figure:
+        return None
+    times = figure.get(which or _best_known(figure))
+    return sum(times.values()) if times else None
+
+
+def number(value):
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
@@ -16,34 +26,42 @@ def _number(value):
     return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
 
 
-def _cell(figure, which="median"):
+def cell(figure, which=None, summed=False):
     if not figure:
         return "not run"
     if "void" in figure:
         return "void"
     if "stopped_after_seconds" in figure:
         return f"over {figure['stopped_after_seconds']:g} s"
-    return " / ".join(map(_number, figure[which].values()))
+    times = [total(figure, which)] if summed else figure[which or _best_known(figure)].values()
+    return " / ".join(map(number, times)) + FIRST_ONLY * ("median" not in figure)
 
 
-def _table(header, rows):
+def table(header, rows):
     lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    return "\n".join("| " + " | ".join(map(number, line)) + " |" for line in lines)
 
 
-def _by_columns(title, columns):
+def by_rows(title, rows):
+    """`rows` is {name: {column: value}}, and a row need not have every column."""
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[name, *(row.get(column, "") for column in columns)] for name, row in rows.items()]
+    return table([title, *columns], lines)
+
+
+def by_columns(title, columns):
     """The first column has every row."""
     labels = next(iter(columns.values()))
-    rows = [[label, *(_number(c.get(label, "")) for c in columns.values())] for label in labels]
-    return _table([title, *columns], rows)
+    rows = [[label, *(c.get(label, "") for c in columns.values())] for label in labels]
+    return table([title, *columns], rows)
 
 
 def times_table(times):
     rows, names = [], list(times[GPUALLOC])
     for label, figures in times.items():
-        rows.append([label, *(_cell(figures.get(name)) for name in names)])
+        rows.append([label, *(cell(figures.get(name)) for name in names)])
         if label in STRATEGIES:
-            rows.append([f"{label}, first round", *(_cell(figures[n], "first") for n in names)])
+            rows.append([f"{label}, first round", *(cell(figures[n], "first") for n in names)])
     peers = [label for label in times if label not in STRATEGIES and "floor" not in label]
     pairs = [(BUILT_IN, [BUILT_IN], ours) for ours in STRATEGIES if BUILT_IN in times]
     if set(peers) - {BUILT_IN}:
@@ -51,12 +69,29 @@ def times_table(times):
     for label, group, ours in pairs:
         ratios = [_ratio([times[r].get(name) for r in group], times[ours][name]) for name in names]
         rows.append([f"**{label} ÷ {ours}**", *ratios])
-    return _table(["µs, malloc / free", *names], rows)
+    return table(["µs, malloc / free", *names], rows)
+
+
+def fastest(figures):
+    """The figure with the lowest time, or None if none has a time."""
+    return min(filter(total, figures), key=total, default=None)
 
 
 def _ratio(figures, own):
-    best = min(filter(None, map(total, figures)), default=None)
-    return f"**{_number(best / total(own))}**" if best and total(own) else ""
+    """A first round is compared with a first round."""
+    best = fastest(figures)
+    if not (best and total(own)):
+        return ""
+    ratio = total(best) / (total(own, _best_known(best)) or total(own))
+    return f"**{number(ratio)}**" + FIRST_ONLY * ("median" not in best)
+
+
+def small_heaps_rows(results):
+    """{peer: {workload: its cell}}"""
+    return {
+        name: {label: cell(figure, summed=True) for label, figure in figures.items()}
+        for name, figures in results["small heaps"].items()
+    }
 
 
 def render(results):
@@ -66,29 +101,30 @@ def render(results):
     parts = [f"{results['card']}; {versions}.{scaled}"]
     if "times" in results:
         parts.append(times_table(results["times"]))
+    if "small heaps" in results:
+        parts.append(by_rows("Peers on small heaps, µs", small_heaps_rows(results)))
     for name, figures in results.get("scaling", {}).items():
-        rows = [[label, _cell(f, "first"), _cell(f)] for label, f in figures.items()]
-        parts.append(_table([name.replace("_", " ") + ", µs", "first round", "median"], rows))
+        rows = [[label, cell(f, "first"), cell(f)] for label, f in figures.items()]
+        parts.append(table([name.replace("_", " ") + ", µs", "first round", "median"], rows))
     if space := results.get("space"):
-        page = space["scatter"]["size_sweep"]["page_size"]
-        columns = {name: _space_cells(figures, page) for name, figures in space.items()}
-        parts.append(_by_columns("share of the heap", columns))
+        parts.append(by_columns("share of the heap", space_columns(space)))
     if traces := results.get("traces"):
-        rows = [[name, *map(_number, figures.values())] for name, figures in traces.items()]
-        parts.append(_table(["replayed on the CPU", *next(iter(traces.values()))], rows))
-    for title, table in results.get("tables", {}).items():
-        columns = list(dict.fromkeys(column for row in table.values() for column in row))
-        rows = [[name, *(_number(row.get(c, "")) for c in columns)] for name, row in table.items()]
-        parts.append(_table([title, *columns], rows))
+        parts.append(by_rows("replayed on the CPU", traces))
+    parts += [by_rows(title, rows) for title, rows in results.get("tables", {}).items()]
     if "costs" in results:
-        parts.append(_by_columns("cost", results["costs"]))
+        parts.append(by_columns("cost", results["costs"]))
     return "\n\n".join(parts) + "\n"
+
+
+def space_columns(space):
+    page = space["scatter"]["size_sweep"]["page_size"]
+    return {name: _space_cells(figures, page) for name, figures in space.items()}
 
 
 def _space_cells(space, page):
     shares = space["fills"] | dict(_worst_shares(space["size_sweep"], page)) | space["steady_churn"]
     shares |= space.get("ageing", {})
-    survivors = {f"survivors: {label}": _number(v) for label, v in space["survivors"].items()}
+    survivors = {f"survivors: {label}": number(v) for label, v in space["survivors"].items()}
     return {label: f"{share:.1%}" for label, share in shares.items()} | survivors
 
 

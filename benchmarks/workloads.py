@@ -53,12 +53,19 @@ STANDARD = {fixed_name(size): Workload(size) for size in (16, 64, 256, 1024, 409
     "Large": Workload(1 << 20, blocks=4096),
     "Image": Workload(3840 * 2160 * 3, blocks=256),
 }
+SMALL = {
+    "256 MiB, to 256 B": (256 << 20, Workload(256, request=requests.up_to)),
+    "1 GiB, to 256 B": (1 << 30, Workload(256, request=requests.up_to)),
+    "1 GiB, to 1 KiB": (1 << 30, Workload(1024, request=requests.up_to)),
+    "1 GiB, Churn": (1 << 30, STANDARD["Churn"]),
+}
+"""Each has the heap's size, and the workload."""
 
 _stopwatch = functools.cache(Stopwatch)
 
 
 def measure(allocator, workload, settings, heap_bytes=HEAP_BYTES, on_start=lambda: None):
-    """The first round on a new heap and the median of the later ones."""
+    """The first round on a new heap, and the median of the later ones if there was time for any."""
     workload = replace(workload, blocks=max(workload.blocks // settings.divisor, 1))
     with allocator.open(heap_bytes // settings.divisor) as h:
         return measure_on(h, allocator, workload, settings, on_start)
@@ -72,8 +79,10 @@ def measure_on(h, allocator, workload, settings, on_start=lambda: None):
     first, later = one_round(thorough=True), []
     while len(later) < settings.rounds and time.monotonic() < deadline:
         later.append(one_round(thorough=len(later) == settings.rounds - 1))
-    median = {step: statistics.median(times[step] for times in later or [first]) for step in first}
-    return {"first": first, "median": median, "rounds": len(later)}
+    figure = {"first": first, "rounds": len(later)}
+    if later:
+        figure["median"] = {step: statistics.median(each[step] for each in later) for step in first}
+    return figure
 
 
 def _pair_round(h, allocator, workload, backend):

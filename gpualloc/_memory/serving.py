@@ -30,6 +30,11 @@ def remove(poll: Poll) -> None:
     _polls.pop(poll, None)
 
 
+def is_needed() -> bool:
+    """Whether any growing heap is open."""
+    return bool(_polls)
+
+
 def ensure_running() -> None:
     """The thread does not outlive a fork, so each use of a heap calls this."""
     if not _running.locked():

@@ -57,6 +57,7 @@ def test_when_memory_runs_out_it_says_so_and_grows_once_there_is_more(new_heap, 
     assert_sound(h, malloc(h, SIZES), SIZES)
 
 
+@pytest.mark.not_under_mlir("a launch holds the interpreter lock behind another thread's copy")
 def test_several_heaps_grow_at_once_while_python_is_busy(new_heap, backend):
     if backend == "simulator":
         pytest.skip("the simulator runs one kernel at a time")

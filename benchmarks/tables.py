@@ -124,8 +124,8 @@ def space_columns(space):
 def _space_cells(space, page):
     shares = space["fills"] | dict(_worst_shares(space["size_sweep"], page)) | space["steady_churn"]
     shares |= space.get("ageing", {})
-    survivors = {f"survivors: {label}": number(v) for label, v in space["survivors"].items()}
-    return {label: f"{share:.1%}" for label, share in shares.items()} | survivors
+    shares |= {f"survivors: {label}": value for label, value in space["survivors"].items()}
+    return {label: v if isinstance(v, bool) else f"{v:.1%}" for label, v in shares.items()}
 
 
 def _worst_shares(sweep, page):

@@ -11,6 +11,7 @@ from numba import cuda
 from threads import python
 
 import gpualloc as ga
+from gpualloc._memory.capture import relax
 from gpualloc._memory.driver import checked, make_current
 
 pytestmark = pytest.mark.cuda
@@ -200,6 +201,12 @@ def test_a_pool_leaves_another_threads_capture_alone(library, size):
             if k % 7 == 0:
                 pool.record_stream(array, streams[1])
             del array
+            if k % 10 == 9:  # On a busy GPU, no block would otherwise be ready for reuse.
+                undo = relax()
+                checked(driver.cuStreamSynchronize(0))
+                for stream in streams[1:]:
+                    stream.synchronize()
+                undo()
 
     with capturing(int(captured)), ThreadPoolExecutor(1) as other:
         other.submit(work).result()

@@ -6,6 +6,7 @@ import stress
 
 from gpualloc import heap
 from gpualloc._compiler.launch import for_each
+from gpualloc._memory.limits import is_under_the_sanitizer
 from gpualloc._scatter import mapping, planning
 
 SCALE = {"cuda": (1024, 60), "cpu": (256, 400), "simulator": (16, 30)}
@@ -20,6 +21,7 @@ def test_stamps_survive_on_a_heap_kept_nearly_full(backend, strategy, debug):
     assert counted["null"] > 0 and share > 0.4
 
 
+@pytest.mark.skipif(is_under_the_sanitizer(), reason="it allows no growth during a kernel")
 @pytest.mark.xdist_group("growing")
 @pytest.mark.parametrize("pressure", [0.2, 3.0])
 def test_stamps_survive_while_the_heap_grows_and_is_trimmed(backend, pressure, monkeypatch):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks import tables
+from benchmarks import manual, tables
 from benchmarks.allocators import GPUALLOC, allocator
 from benchmarks.peers import add_peers, read_peer
 from benchmarks.workloads import STANDARD, Settings, measure
@@ -59,3 +59,21 @@ def test_a_peers_first_round_is_marked_and_a_void_time_is_not_compared(tmp_path)
 )
 def test_a_peers_file_that_does_not_fit_is_refused(tmp_path, fields, cause):
     pytest.raises(ValueError, _read, tmp_path, **fields).match(cause)
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
+def test_the_manual_shows_the_committed_results(page):
+    text = page.read_text("utf-8")
+    assert text == manual.with_figures(text, *manual.load()), "run python -m benchmarks.manual"
+
+
+def test_each_table_stands_once():
+    texts = [page.read_text("utf-8") for page in manual.PAGES]
+    names = [place[2] for text in texts for place in manual.PLACE.finditer(text)]
+    assert sorted(names) == sorted(manual.TABLES)
+
+
+def test_a_changed_result_changes_the_manual():
+    text, (gpu, cpu) = manual.PAGES[0].read_text("utf-8"), manual.load()
+    gpu.table("Factors")["writer"]["whole"] *= 1.1
+    assert text != manual.with_figures(text, gpu, cpu)

@@ -1,0 +1,172 @@
+"""The manual's tables about whole programs. Each takes the GPU's and the CPU's runs."""
+
+from ..allocators import BUILT_IN
+from ..row_programs import APPEND, HAND_TUNED, PROGRAMS, STORE, TWO_PASSES, WRITER
+from ..tables import by_rows, table
+from .run import excerpt
+
+_RATIO, _MEMORY = "÷ count, then fill", "memory ÷ the CSR's"
+
+
+def headline_programs(gpu, cpu):
+    labels = {
+        "Factors": "The prime factors above",
+        "Neighbours": "Each point's neighbours, 198 a row",
+        "Cheap": "Filtering an array, 25 items a row",
+        "Costly": "Filtering hashes, 18 items a row",
+        "Short": "Filtering bytes, 4 items a row",
+    }
+    rows = []
+    for name, label in labels.items():
+        rival, own = (gpu.table(f"{name}, ")[variant]["whole"] for variant in (TWO_PASSES, WRITER))
+        rows.append([label, f"{rival / 1e3:.2f}", f"{own / 1e3:.2f}", f"**{own / rival:.2f}**"])
+    return table(["Whole program", "Count, then fill, ms", "gpualloc, ms", "Ratio"], rows)
+
+
+def _for_each_program(gpu, title, lines):
+    """`lines` maps a label to a variant and one of its figures."""
+    rows = {
+        label: {name: gpu.table(f"{name}, ").get(variant, {}).get(figure, "") for name in PROGRAMS}
+        for label, (variant, figure) in lines.items()
+    }
+    return by_rows(title, rows)
+
+
+def whole_programs(gpu, cpu):
+    lines = {
+        "Count, then fill, µs": (TWO_PASSES, "whole"),
+        "**A writer ÷ count, then fill**": (WRITER, _RATIO),
+        "`r.append` ÷ count, then fill": (APPEND, _RATIO),
+        "A list and `r.store` ÷ count, then fill": (STORE, _RATIO),
+        "Filling by warps ÷ count, then fill": (HAND_TUNED, _RATIO),
+    }
+    return _for_each_program(gpu, "Time", lines)
+
+
+def steps(gpu, cpu):
+    lines = {
+        "Two passes: the kernel that counts": (TWO_PASSES, "count kernel"),
+        "Two passes: the prefix sum": (TWO_PASSES, "prefix sum"),
+        "Two passes: the kernel that fills": (TWO_PASSES, "kernel"),
+        "A writer: making the `Ragged`": (WRITER, "make"),
+        "A writer: the kernel": (WRITER, "kernel"),
+        "A writer: `to_csr()`": (WRITER, "export"),
+        "A writer: `free()`": (WRITER, "free"),
+    }
+    return _for_each_program(gpu, "µs", lines)
+
+
+def memory(gpu, cpu):
+    ways = {"A writer": WRITER, "`r.append`": APPEND, "A list and `r.store`": STORE}
+    lines = {label: (way, _MEMORY) for label, way in ways.items()}
+    return _for_each_program(gpu, "Memory ÷ the CSR's", lines)
+
+
+def reading(gpu, cpu):
+    found = gpu.table("Summing each row")
+    ways = {"`for x in r.row(i)`": "r.row ÷ CSR", "`r.get(i, k)`": "r.get ÷ CSR"}
+    rows = {label: {name: found[name][way] for name in PROGRAMS} for label, way in ways.items()}
+    return by_rows("Time ÷ reading a CSR", rows)
+
+
+def export(gpu, cpu):
+    found = gpu.table("Ragged.to_csr")
+    skews = {"Even lengths": "even", "Heavy-tailed lengths": "heavy-tailed"}
+    skews["One row holds 99%"] = "one long row"
+    rows = {
+        f"{mean} items a row on average": {
+            label: found[f"mean {mean}, {skew}"]["÷ a copy"] for label, skew in skews.items()
+        }
+        for mean in (25, 200)
+    }
+    return by_rows("`to_csr()` ÷ a copy", rows)
+
+
+def empty_ragged(gpu, cpu):
+    return excerpt("An empty `Ragged`", gpu.table("An empty Ragged"))
+
+
+def first_result(gpu, cpu):
+    on_cpu = cpu.table("First result")
+    rows = {
+        name: {
+            "Warm cache, s": found["s"],
+            "÷ a plain kernel": found["÷ a plain kernel"],
+            "Empty cache, s": found["s with a cold cache"],
+            "CPU, warm, s": on_cpu.get(name, {}).get("s", ""),
+            "CPU, empty, s": on_cpu.get(name, {}).get("s with a cold cache", ""),
+        }
+        for name, found in gpu.table("First result").items()
+    }
+    return by_rows("Program", rows)
+
+
+def appends(gpu, cpu):
+    columns = {"µs": "µs", "Heap bytes for each item": "heap bytes an item"}
+    return excerpt("", gpu.table("Ragged.append"), columns=columns)
+
+
+def numpy_in_kernels(gpu, cpu):
+    rows = {"`heap_jit`": "gpualloc", "CUDA's in-kernel `malloc`": BUILT_IN}
+    return excerpt("", gpu.table("np.zeros"), rows, {"µs": "µs", "÷ `heap_jit`": "÷ gpualloc"})
+
+
+def mlir_workloads(gpu, cpu):
+    found = gpu.table("Each compiler: malloc")
+    ratios = {name: f"{row['ratio']:.2f}" for name, row in found.items()}
+    return by_rows("numba-cuda-mlir ÷ numba-cuda", {"malloc plus free": ratios})
+
+
+def mlir_programs(gpu, cpu):
+    found = gpu.table("Each compiler: a writer")
+    parts = {"The whole program": "", "The writer's kernel": ", its kernel"}
+    parts["A kernel that only counts, without gpualloc"] = ", only counting"
+    rows = {
+        label: {name: f"{found[name + part]['ratio']:.2f}" for name in PROGRAMS}
+        for label, part in parts.items()
+    }
+    return by_rows("numba-cuda-mlir ÷ numba-cuda", rows)
+
+
+def mlir_launches(gpu, cpu):
+    columns = {name: name for name in ("numba-cuda", "numba-cuda-mlir")}
+    rows = {"With an integer": "an integer", "With a heap": "a heap"}
+    return excerpt("A launch, µs of Python", gpu.table("Each compiler: a launch"), rows, columns)
+
+
+def examples(gpu, cpu):
+    programs = {"Neighbours": "Neighbours:", "Sparse product": "Product:", "Graph": "Graph:"}
+    columns = {"From nothing, ms": "ms", "Warm, ms": "warm ms", "Peak, MiB": "peak MiB"}
+    rows = [
+        [f"{label}: {way}", *(figures.get(column, "") for column in columns.values())]
+        for label, title in programs.items()
+        for way, figures in gpu.table(title).items()
+    ]
+    return table(["", *columns], rows)
+
+
+def structures(gpu, cpu):
+    rows = {"Building the octree": "octree", "Counting words": "word counts"}
+    rows["Escaping strings"] = "escaping"
+    columns = {"gpualloc, µs": "gpualloc", "The rival, µs": "the rival"}
+    return excerpt("", gpu.table("Structures"), rows, columns | {"Ratio": "gpualloc ÷ the rival"})
+
+
+def one_batch(gpu, cpu):
+    columns = {
+        f"{batch.title()} batch, {clock}": f"{batch}, {clock}, µs"
+        for batch in ("first", "later")
+        for clock in ("host", "GPU")
+    }
+    return excerpt("µs", gpu.table("A batch of"), columns=columns)
+
+
+def steady_graph(gpu, cpu):
+    return excerpt("Used MiB", gpu.table("Used MiB"))
+
+
+TABLES = (
+    *(headline_programs, whole_programs, steps, memory, reading, export, empty_ragged),
+    *(first_result, appends, numpy_in_kernels, mlir_workloads, mlir_programs, mlir_launches),
+    *(examples, structures, one_batch, steady_graph),
+)

@@ -67,8 +67,12 @@ def space(gpu, cpu):
     rows["2 GiB, with sizes uniform up to 8 KiB"] = "uniform"
     for mib in (16, 4):
         rows[f"{mib} MiB, with sizes log-uniform from 16 B to 8 KiB"] = f"log-uniform, {mib} MiB"
-    columns = space_columns(cpu.get("space", {}) | gpu["space"])
-    for name in columns["scatter"]:
+    columns = {
+        f"{strategy.title()}, {place}": shares
+        for place, run in (("GPU", gpu), ("CPU", cpu))
+        for strategy, shares in space_columns(run["space"]).items()
+    }
+    for name in columns["Scatter, GPU"]:
         if name.startswith("worst size"):
             rows[name.replace("worst size,", "512 MiB, with the worst size from")] = name
     rows["Survivors: the share of freed blocks that can be had again"] = "survivors: regained"
@@ -77,7 +81,7 @@ def space(gpu, cpu):
     )
     rows["Ageing: the most in use with no request refused"] = "ageing: the most in use with no NULL"
     found = {name: {k: v.get(name, "") for k, v in columns.items()} for name in rows.values()}
-    return excerpt("Share of the heap", found, rows, {"Scatter": "scatter", "Circular": "circular"})
+    return excerpt("Share of the heap", found, rows)
 
 
 def traces(gpu, cpu):

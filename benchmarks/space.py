@@ -131,7 +131,7 @@ def _malloc_each(i, h, blocks):
     blocks[i] = heap_malloc(h, blocks[i])
 
 
-def ages_well(h, share):
+def ages_well(h, share, for_each=for_each):
     """Whether every request is granted, as sizes shift and a few blocks live long.
 
     Each turn asks for that share of the heap, in sizes round a mean from 32 B to 8 KiB. It then

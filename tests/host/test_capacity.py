@@ -1,5 +1,8 @@
 """Filling a heap: what `capacity` promises, and that nothing is lost on the way."""
 
+import functools
+
+import numba
 import numpy as np
 import pytest
 from threads import (
@@ -134,11 +137,23 @@ def test_holes_are_filled_before_pages_are_opened(new_heap, backend):
     assert share_after_churn(h, blocks=200_000, largest=512, turns=100) > 0.5
 
 
+@functools.cache
+def in_one_thread(body, backend):
+    each = numba.njit(body)
+
+    @numba.njit
+    def launch(n, *args):
+        for i in range(n):
+            each(i, *args)
+
+    return launch
+
+
 @pytest.mark.only("scatter")
 def test_an_old_heap_serves_shifting_sizes_with_a_fifth_in_use(h, backend):
     if backend != "cpu":
         pytest.skip("a crowd of threads opens more pages, which the space benchmark measures")
-    assert ages_well(h, 0.1)
+    assert ages_well(h, 0.1, in_one_thread)
 
 
 @pytest.mark.only("scatter")

@@ -57,6 +57,7 @@ def _allocate_and_free(h, values):
     ga.heap_free(h, ga.heap_malloc(h, values[i]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", CAPABILITIES)
 @pytest.mark.parametrize("kernel", [_allocate, _free, _everything_else])
 @pytest.mark.only("scatter", "circular", "growing")
@@ -106,6 +107,7 @@ def _use_containers(h, r, values):
     r.store(i, nodes)
 
 
+@pytest.mark.slow
 def test_containers_compile_for_the_oldest_gpu_without_spills():
     h, values = _signature().args
     signature = types.void(h, ragged_type(h, numba.from_dtype(NODE)), values)

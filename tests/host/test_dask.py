@@ -29,6 +29,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("examples")
 def test_a_partitioned_program_matches_one_process_though_a_worker_restarts_midway():
     a = sparse_product.skewed_matrix(3000)

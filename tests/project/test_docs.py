@@ -50,6 +50,7 @@ SHOWN = {
 }
 
 
+@pytest.mark.slow
 @on_the_default_backend()
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs(path):

@@ -39,6 +39,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @on_the_default_backend()
 @pytest.mark.parametrize("module", PROGRAMS, ids=lambda module: module.__name__)
 def test_a_program_agrees_with_scipy_or_says_why_it_cannot(module, monkeypatch, capsys, tmp_path):
@@ -101,6 +102,7 @@ def test_an_octree_keeps_no_node_that_lost_its_race_and_survives_equal_points():
         assert h.occupancy().live_blocks == structures.nodes_needed(codes)
 
 
+@pytest.mark.slow
 @on_the_default_backend()
 def test_the_image_pyramid_agrees_with_scipy_and_grows_only_in_its_first_frame(monkeypatch, capsys):
     main(image_pyramid, monkeypatch)

@@ -20,6 +20,7 @@ def shipped():
     return source.load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_schedule_keeps_the_promises(shipped, name, long, record_property):
     kind, runs = schedules.explore_scenario(World(SCENARIOS[name], shipped), long)

@@ -137,12 +137,12 @@ def mlir_launches(gpu, cpu):
 def examples(gpu, cpu):
     programs = {"Neighbours": "Neighbours:", "Sparse product": "Product:", "Graph": "Graph:"}
     columns = {"From nothing, ms": "ms", "Warm, ms": "warm ms", "Peak, MiB": "peak MiB"}
-    rows = [
-        [f"{label}: {way}", *(figures.get(column, "") for column in columns.values())]
+    found = {
+        f"{label}: {way}": figures
         for label, title in programs.items()
         for way, figures in gpu.table(title).items()
-    ]
-    return table(["", *columns], rows)
+    }
+    return excerpt("", found, columns=columns)
 
 
 def structures(gpu, cpu):

@@ -1,6 +1,6 @@
 """Finding figures in one run's results."""
 
-from ..tables import table
+from ..tables import by_rows
 
 
 class Run(dict):
@@ -17,8 +17,8 @@ def excerpt(title, found, rows=None, columns=None):
     """
     rows = rows or {name: name for name in found}
     columns = columns or {name: name for row in found.values() for name in row}
-    lines = [
-        [label, *(found[row].get(column, "") for column in columns.values())]
+    chosen = {
+        label: {heading: found[row].get(column, "") for heading, column in columns.items()}
         for label, row in rows.items()
-    ]
-    return table([title, *columns], lines)
+    }
+    return by_rows(title, chosen)

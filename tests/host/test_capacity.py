@@ -20,6 +20,7 @@ from threads import (
 
 from benchmarks.space import ages_well, share_after_churn
 from gpualloc import HeapExhaustedError, heap_malloc
+from gpualloc._compiler.launch import device_function
 from gpualloc._memory import source_for
 
 
@@ -139,7 +140,7 @@ def test_holes_are_filled_before_pages_are_opened(new_heap, backend):
 
 @functools.cache
 def in_one_thread(body, backend):
-    each = numba.njit(body)
+    each = device_function(body, backend)
 
     @numba.njit
     def launch(n, *args):

@@ -88,17 +88,16 @@ def test_kernels_on_several_streams_share_the_growth():
 @pytest.mark.cuda
 def test_a_replayed_graph_makes_it_grow():
     from cuda.bindings import driver
+    from graphs import capturing
 
     from gpualloc._memory.driver import checked
 
     h, out, stream = ga.heap.init(), cuda.device_array(50_000, np.int64), cuda.stream()
     for_each(_allocate, "cuda")(0, h, out)
-    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
-    checked(driver.cuStreamBeginCapture(int(stream), mode))
-    for_each(_allocate, "cuda")(out.size, h, out, stream=stream)
-    graph = checked(driver.cuGraphInstantiate(checked(driver.cuStreamEndCapture(int(stream))), 0))
+    with capturing(int(stream)) as graphs:
+        for_each(_allocate, "cuda")(out.size, h, out, stream=stream)
     for _ in range(5):
-        checked(driver.cuGraphLaunch(graph, int(stream)))
+        checked(driver.cuGraphLaunch(graphs[0], int(stream)))
     h.check()
     assert h.occupancy().live_blocks == 250_000
     free(h, to_host(out))

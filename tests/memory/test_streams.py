@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from cuda.bindings import driver
+from graphs import capturing
 from numba import cuda
 from threads import python
 
@@ -16,7 +17,6 @@ from gpualloc._memory.driver import checked, make_current
 
 pytestmark = pytest.mark.cuda
 MIB = 1 << 20
-_MODES = driver.CUstreamCaptureMode
 
 
 @pytest.fixture
@@ -51,18 +51,6 @@ def independent_stream():
     cuda.current_context()
     flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
     return cuda.external_stream(int(checked(driver.cuStreamCreate(flags))))
-
-
-@contextlib.contextmanager
-def capturing(handle):
-    """Yields a list, which then holds the graph. It fails if the capture has been spoilt."""
-    graphs = []
-    checked(driver.cuStreamBeginCapture(handle, _MODES.CU_STREAM_CAPTURE_MODE_GLOBAL))
-    try:
-        yield graphs
-    finally:
-        ended = driver.cuStreamEndCapture(handle)
-    graphs.append(checked(driver.cuGraphInstantiate(checked(ended), 0)))
 
 
 @cuda.jit

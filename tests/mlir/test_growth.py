@@ -17,6 +17,7 @@ if numba.config.ENABLE_CUDASIM:
 pytest.importorskip("numba_cuda_mlir")
 
 from cuda.bindings import driver
+from graphs import capturing
 from numba_cuda_mlir import cuda
 
 import gpualloc.mlir
@@ -87,10 +88,8 @@ def test_a_graph_of_many_launches_can_still_be_captured(counter):
     own = cuda.as_cuda_array(counter, sync=False)
     with ga.heap.init():
         launch(own)
-        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
-        checked(driver.cuStreamBeginCapture(int(stream), mode))
-        for _ in range(300):
-            launch(own)
-        graph = checked(driver.cuStreamEndCapture(int(stream)))
-    checked(driver.cuGraphLaunch(checked(driver.cuGraphInstantiate(graph, 0)), int(stream)))
+        with capturing(int(stream)) as graphs:
+            for _ in range(300):
+                launch(own)
+    checked(driver.cuGraphLaunch(graphs[0], int(stream)))
     assert to_host(counter)[0] == 301

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from cuda.bindings import driver
+from graphs import capturing
 from numba import cuda
 from test_pool import MIB, address
 from threads import NODE, python
@@ -90,16 +91,12 @@ def test_each_threads_default_stream_is_its_own():
 def test_allocating_on_a_stream_that_captures_is_refused_and_the_capture_goes_on(new_stream):
     pool, stream = Pool(), new_stream()
     kept, dropped = pool.zeros(9, np.int32, stream), pool.empty(9, np.int32, stream)
-    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
-    checked(driver.cuStreamBeginCapture(int(stream), mode))
-    try:
+    with capturing(int(stream)) as graphs:
         del dropped
         with pytest.raises(GpuAllocError, match="CUDA graph is being captured"):
             pool.empty(9, np.int32, stream)
         checked(driver.cuMemsetD32Async(address(kept), 7, 9, int(stream)))
-    finally:
-        graph = checked(driver.cuStreamEndCapture(int(stream)))
-    checked(driver.cuGraphLaunch(checked(driver.cuGraphInstantiate(graph, 0)), int(stream)))
+    checked(driver.cuGraphLaunch(graphs[0], int(stream)))
     stream.synchronize()
     assert kept.copy_to_host().tolist() == [7] * 9
 

@@ -19,6 +19,7 @@ from .workloads import STANDARD, Settings, measure
 _TABLES = {
     "compile": ["first_result"],
     "sizes": ["heap_sizes"],
+    "running-out": ["running_out"],
     "containers": ["containers", "numpy_kernels"],
     "programs": ["programs"],
     "structures": ["structures"],

@@ -7,8 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ._host.heap import Heap
-from ._host.tenancy import require_gpu_heap
+from ._host.heap import Heap, require_gpu_heap
 from ._linked import exports, header
 from ._linked.kinds import kind_name
 from ._memory.limits import OLDEST_CAPABILITY

@@ -11,8 +11,7 @@ from numba import cuda
 
 from ._base.errors import HeapExhaustedError
 from ._base.optional import optional
-from ._host.heap import Heap
-from ._host.tenancy import require_gpu_heap
+from ._host.heap import Heap, require_gpu_heap
 from ._linked.linking import link
 from ._pool.forms import block_bytes
 from ._pool.pool import Pool

@@ -34,9 +34,6 @@ def jit(function_or_signature: Any = None, /, **options: Any) -> Any:
             addresses[cuda.grid(1)] = heap_malloc(h, 64)
     """
     require_gpu_compiler()
-    from ._compiler.mlir import hooks, launcher  # the simulator cannot import these
-    from ._memory import gpu_launches
+    from ._compiler.mlir import hooks  # the simulator cannot import it
 
-    launcher.call_before_first_launch(gpu_launches.load_kernel)
-    launcher.call_after_each_launch(gpu_launches.keep_queue_short)
     return hooks.jit(function_or_signature, options)

@@ -26,6 +26,7 @@ from benchmarks.progress import bar
 from benchmarks.requests import mix
 from gpualloc._compiler.launch import for_each, to_backend, to_host, wait
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
+from tests.full_card import borrowed, full_card, repay_at_the_next_call
 from tests.threads import block_size
 
 STREAMS = 4
@@ -40,6 +41,8 @@ class Phase(NamedTuple):
     """The bytes that would be live if no request failed, over the heap's size."""
     grows: bool = False
     """Then `heap_bytes` is its `max_size`, and the host trims and grows it while kernels run."""
+    borrows: bool = False
+    """Then its card looks full, and it moves onto the card between two sets of kernels."""
 
 
 PHASES = (
@@ -50,9 +53,12 @@ PHASES = (
     Phase(8 << 30, 1 << 18, 0.25),
     Phase(4 << 30, 1 << 17, 0.3, grows=True),
     Phase(256 << 20, 1 << 14, 1.05, grows=True),
+    Phase(512 << 20, 1 << 16, 0.3, grows=True, borrows=True),
 )
 STEPS = {"scatter": 3000, "circular": 100}
 """For each thread in a phase. On a circular heap that is full, every NULL takes two laps."""
+_STEPS_ON_A_LOAN = 100
+"""Atomics are far slower in the host's memory."""
 
 
 @register_jitable
@@ -138,15 +144,20 @@ def _audit(h, table):
 
 
 @contextlib.contextmanager
-def _resizing(h):
+def _resizing(h, borrows):
     """Grow and trim the heap from another thread. `h.trim()` would wait for the kernels."""
     is_over = threading.Event()
 
     def resize():
         while not is_over.wait(0.005):
-            with h._lock, h._access(stream) as memory:
-                h._growing.grow(memory, min(h.size + h.max_size // 8, h.max_size))
-                h._growing.trim(memory)
+            with h._lock, h._engine.access(stream) as memory:
+                with (
+                    contextlib.suppress(ga.HeapExhaustedError)
+                    if borrows
+                    else contextlib.nullcontext()
+                ):
+                    h._engine.growing.grow(memory, min(h.size + h.max_size // 8, h.max_size))
+                h._engine.growing.trim(memory)
 
     stream = cuda.stream() if h.backend == "cuda" else None
     with ThreadPoolExecutor(1) as pool:
@@ -171,13 +182,24 @@ def run_phase(phase, backend, threads, steps, seed, **options):
     options |= sizes if phase.grows else {"size": phase.heap_bytes}
     with ga.heap.init(backend=backend, page_size=phase.page_size, **options) as h:
         new = h.occupancy()
-        with _resizing(h) if phase.grows else contextlib.nullcontext():
-            for k, stream in enumerate(streams):
-                stream_seed = int(mix(seed * STREAMS + k))
-                arguments = address_of(table), slots, address_of(counters), stream_seed
-                work = for_each(_work, backend)
-                work(threads, h, *arguments, steps, scale, h.page_size, **stream)
-            wait(backend)
+
+        def launch_all(first_seed, steps):
+            with _resizing(h, phase.borrows) if phase.grows else contextlib.nullcontext():
+                for k, stream in enumerate(streams):
+                    stream_seed = int(mix(first_seed * STREAMS + k))
+                    arguments = address_of(table), slots, address_of(counters), stream_seed
+                    work = for_each(_work, backend)
+                    work(threads, h, *arguments, steps, scale, h.page_size, **stream)
+                wait(backend)
+
+        if phase.borrows:
+            with full_card(h):
+                launch_all(~seed, min(steps, _STEPS_ON_A_LOAN))
+            assert borrowed(h), "nothing was borrowed"
+            repay_at_the_next_call(h)
+            h.check(exhaustion=False)
+            assert not borrowed(h), "the loan was not repaid"
+        launch_all(seed, steps)
         share = _audit(h, table)
         for_each(_empty_table, backend)(slots, h, address_of(table), address_of(counters))
         h.check(exhaustion=False)
@@ -198,7 +220,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--strategy", choices=STEPS, default="scatter")
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", message=".*Grid size")
+    warnings.filterwarnings("ignore", message=".*(Grid size|borrowed)")
     strategy = arguments.strategy
     totals, began = collections.Counter(), time.monotonic()
     progress = bar(None, "operations", total=arguments.operations, unit_scale=True)

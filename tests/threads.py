@@ -86,12 +86,12 @@ def take_all_but(h, pages):
 
 def raw_bytes(h, address, nbytes):
     """Any stretch of the heap's memory, bookkeeping and freed blocks included."""
-    with h._access(None) as memory:
+    with h._engine.access(None) as memory:
         return memory.read(int(address), int(nbytes))
 
 
 def overwrite(h, address, data):
-    with h._access(None) as memory:
+    with h._engine.access(None) as memory:
         memory.write(int(address), np.ascontiguousarray(data))
 
 
@@ -111,7 +111,7 @@ def assert_sound(h, addresses, sizes):
     order = np.argsort(addresses)
     starts, ends = addresses[order], (addresses + usable)[order]
     assert (starts[1:] >= ends[:-1]).all()
-    assert h._handle.origin <= starts[0] and ends[-1] <= h._memory.address + h.max_size
+    assert h._handle.origin <= starts[0] and ends[-1] <= h._engine.memory.address + h.max_size
     h.verify()
 
 
@@ -123,7 +123,7 @@ def assert_like_new(h):
         everything = 16 * layout.places - 16
     else:
         everything = h.page_size * (
-            h._growing.mapped()[0].stop if h._growing else layout.page_count
+            h._engine.growing.mapped()[0].stop if h._engine.growing else layout.page_count
         )
     now = h.occupancy()
     assert (now.live_blocks, now.used_bytes, now.free_bytes) == (0, 0, everything)

@@ -2,11 +2,12 @@
 
 from .._compiler.registry import device
 from .._core.handle import GRANULE
+from .._core.operations import INT64_MAX
 from .._primitives.atomics import load_relaxed, store_relaxed
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right, smaller, wide_product
 from .._primitives.lanes import entropy, lanes_below
-from . import marks, search, segments
+from . import arcs, marks, search, segments
 from .layout import (
     GRANULE_SHIFT,
     Ring,
@@ -39,7 +40,7 @@ def malloc(h: Ring, nbytes: int, alignment: I32) -> int:
     shift = stretch_shift(h, length)
     count = stretch_count(h, shift)
     window = narrow(max(shift_right(count, h.first_window_shift), 1))
-    tries, is_lap = smaller(window, _TRIES_A_WINDOW), False
+    tries, is_lap, note = smaller(window, _TRIES_A_WINDOW), False, 0
     # On the CPU a thread's entropy is constant, so it stays in one stretch until that fails.
     seed = _stir(_stir(entropy() ^ load_relaxed(turn_address(h))) ^ lanes_below())
     while True:
@@ -53,9 +54,10 @@ def malloc(h: Ring, nbytes: int, alignment: I32) -> int:
         tries = narrow(tries - 1)
         if is_lap:
             if tries == 0:
+                arcs.close_laps(h, note, length if alignment == GRANULE else INT64_MAX)
                 return 0
         elif tries == 0 and window == count:
-            tries, is_lap = narrow(2 * count), True
+            tries, is_lap, note = narrow(2 * count), True, arcs.begin_laps(h)
         else:
             if tries == 0:
                 window = _widened(window, count)
@@ -111,6 +113,11 @@ def _take_in(h: Ring, arc: I32, end_arc: I32, may_cross: bool, length: int, alig
 def attempt(h: Ring, nbytes: int, alignment: I32, may_grow: bool) -> int:
     """A circular heap never grows."""
     return malloc(h, nbytes, alignment)
+
+
+@device
+def may_serve(h: Ring, nbytes: int) -> bool:
+    return not arcs.ring_bars(h, length_for(nbytes))
 
 
 @device

@@ -18,17 +18,21 @@ from .._primitives.atomics import (
     fetch_add_relaxed,
     fetch_add_release,
     fetch_and_relaxed,
+    fetch_or_acquire,
     fetch_or_relaxed,
     load_acquire,
+    load_cached,
     load_relaxed,
     store_relaxed,
 )
 from .._primitives.instruction import I32
-from .layout import CURSOR_OFFSET, Ring, arc_address, arc_of, into_arc
+from .layout import CURSOR_OFFSET, Ring, arc_address, arc_of, full_note_address, into_arc
 
 LIVE_SHIFT, _VERSION_SHIFT = 19, 37
 BARRIER_MASK, LIVE_MASK = (1 << LIVE_SHIFT) - 1, (1 << _VERSION_SHIFT - LIVE_SHIFT) - 1
 ONE_LIVE, _ONE_VERSION = 1 << LIVE_SHIFT, 1 << _VERSION_SHIFT
+_WATCHED = ONE_LIVE
+"""In the ring's own note, which counts no segments."""
 
 
 @device
@@ -92,3 +96,32 @@ def cover(h: Ring, place: int) -> None:
 @device
 def cursor(h: Ring, arc: I32) -> int:
     return load_relaxed(arc_address(h, arc) + CURSOR_OFFSET)
+
+
+@device
+def begin_laps(h: Ring) -> int:
+    """Before a search of the whole ring: have frees raise the ring's version. Returns its note."""
+    return fetch_or_acquire(full_note_address(h), _WATCHED) | _WATCHED
+
+
+@device
+def close_laps(h: Ring, note: int, length: int) -> None:
+    """After that search has failed: set the ring's barrier, unless a free came meanwhile."""
+    if length < BARRIER_MASK and not bars(note, length):
+        cas_acquire(full_note_address(h), note, note & ~BARRIER_MASK | length)
+
+
+@device
+def open_the_ring(h: Ring) -> None:
+    """After a free. Until a search has gone that far, this is only a load."""
+    note = load_relaxed(full_note_address(h))
+    while note & _WATCHED:
+        opened = (note >> _VERSION_SHIFT) + 1 << _VERSION_SHIFT
+        seen = cas_acquire(full_note_address(h), note, opened)
+        note = opened if seen == note else seen
+
+
+@device
+def ring_bars(h: Ring, length: int) -> bool:
+    """A guess: in a race with a free, the barrier can stay until the next one."""
+    return bars(load_cached(full_note_address(h)), length)

@@ -6,6 +6,7 @@ from .._compiler.handle_type import KernelArgument
 from .._compiler.registry import device
 from .._compiler.tasks import task
 from .._core.handle import GRANULE, page_shift_of
+from .._core.keeper import StrategyKeeper
 from .._core.occupancy import Occupancy, PageMap, summarise
 from .._memory import Access, Ints
 from .._primitives.atomics import load_relaxed
@@ -19,7 +20,7 @@ _ARCS_SHIFT, _DEFAULT_PAGE_SHIFTS = 15, (12, 18)
 make a request on a full heap take longer to fail."""
 
 
-class CircularKeeper:
+class CircularKeeper(StrategyKeeper):
     def __init__(
         self, address: int, size: int, page_size: int | None, backend: str, skipped: int = 0
     ) -> None:
@@ -49,7 +50,6 @@ class CircularKeeper:
         return survey.block_around(self.handle, memory, address)
 
     def blocks(self, memory: Access) -> tuple[Ints, Ints]:
-        """The address and the usable size of every live block, by address."""
         return self.survey(memory).blocks()
 
     def verify(self, memory: Access) -> None:

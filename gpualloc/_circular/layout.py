@@ -6,7 +6,8 @@
 
 A *segment* is a header of 16 bytes and the block after it. A *place* is a distance from the
 origin, and places and lengths both count granules of 16 bytes. A *room* is all the space between
-two live segments. The *turn* is one word that varies where requests start to search.
+two live segments. The *turn* is one word that varies where requests start to search. Beside
+it lies a note like an arc's, for the whole ring.
 
 The ring is cut into *arcs* of one page. A live segment may cross from one arc to the next, but a
 free one never does, so a search can start at any arc. A *stretch* is a group of adjacent arcs,
@@ -89,6 +90,11 @@ def arc_address(h: Ring, arc: I32) -> int:
 @device
 def turn_address(h: Ring) -> int:
     return h.origin - report.BYTES - _TURN_BYTES
+
+
+@device
+def full_note_address(h: Ring) -> int:
+    return turn_address(h) + _TURN_BYTES // 2
 
 
 @device

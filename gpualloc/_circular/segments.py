@@ -110,3 +110,4 @@ def give_back(h: Ring, start: int, end: int, segments_gone: int) -> None:
         marks.unlock(h, end, 0)
         end += length
     let_go(h, start, end)
+    arcs.open_the_ring(h)

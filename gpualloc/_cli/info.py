@@ -10,6 +10,7 @@ from packaging.version import Version
 from .._base import cache
 from .._base.errors import GpuAllocError, NoDeviceError
 from .._base.sizes import format_size
+from .._compiler.runtime import linker_clash
 from .._memory import choose_backend
 from .._memory.cards import cuda_versions, describe_card
 from .._memory.driver import (
@@ -47,7 +48,7 @@ def collect(own_version: str) -> dict[str, Any]:
     versions |= {name: metadata.version(name) for name in _PACKAGES} | cuda_versions(count > 0)
     with contextlib.suppress(metadata.PackageNotFoundError):
         versions["numba-cuda-mlir"] = metadata.version("numba-cuda-mlir")
-    problems += clashes(versions)
+    problems += [*clashes(versions), *filter(None, [linker_clash()])]
     is_simulating = choose_backend(None) == "simulator"
     if count and not is_simulating:
         attempt(require_compiler)

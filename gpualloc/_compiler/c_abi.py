@@ -11,7 +11,7 @@ from numba.core.typing import signature
 from .._base.cache import cached
 from .._base.errors import GpuAllocError
 from .registry import define
-from .runtime import has_nvvm
+from .runtime import has_nvvm, linker_clash
 from .signatures import numba_type, unpack, word_count
 
 Capability = tuple[int, int]
@@ -41,6 +41,8 @@ def require_gpu_compiler() -> None:
         raise GpuAllocError(
             "compiling for a GPU needs the NVVM library. Run: pip install 'gpualloc[cu13]'"
         )
+    if clash := linker_clash():
+        raise GpuAllocError(clash)
 
 
 def compile_for_c(

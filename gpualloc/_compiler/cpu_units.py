@@ -51,7 +51,8 @@ def library_of(symbol: str, define: Callable[[Any], units.Definition]) -> Any:
                 _loaded[symbol] = _finish(codegen, symbol, definition)
                 return _loaded[symbol].serialize_using_object_code(), list(definition.calls)
 
-            key = "CPU", symbol, units.VERSIONS, codegen.magic_tuple(), repr(config.OPT)
+            options = repr(config.OPT), config.DEBUG_JIT
+            key = "CPU", symbol, units.VERSIONS, codegen.magic_tuple(), options
             state, calls = cached(key, make)
             if symbol not in _loaded:
                 for other in calls:

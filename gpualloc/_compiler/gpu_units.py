@@ -21,10 +21,11 @@ from typing import Any
 import numba_cuda
 from cuda import pathfinder
 from cuda.bindings import nvjitlink
-from cuda.core import Program, ProgramOptions
+from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
+from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.cuda import codegen, config, dispatcher, utils
-from numba.cuda.cudadrv import nvrtc, nvvm
+from numba.cuda.cudadrv import driver, nvrtc, nvvm
 from numba.cuda.descriptor import cuda_target
 
 from .._base.cache import cached
@@ -38,7 +39,8 @@ _RARE_REGISTERS = 32
 
 def identify(*libraries: str) -> tuple[object, ...]:
     """For a key of the cache: the compilers, and these libraries of NVIDIA's."""
-    return *units.VERSIONS, numba_cuda.__version__, *map(_fingerprint, ("nvvm", *libraries))
+    compilers = *units.VERSIONS, numba_cuda.__version__, config.DEBUG_JIT
+    return *compilers, *map(_fingerprint, ("nvvm", *libraries))
 
 
 @functools.cache
@@ -47,6 +49,36 @@ def _fingerprint(library: str) -> tuple[int, str]:
     path = Path(pathfinder.load_nvidia_dynamic_lib(library).abs_path)
     with path.open("rb") as file:
         return path.stat().st_size, hashlib.sha256(file.read(4096)).hexdigest()
+
+
+@functools.cache
+def linker_clash() -> str:
+    """If the linker refuses what NVVM compiles: why, and the cure."""
+
+    def try_to_link() -> str:
+        module = ir.Module()
+        module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
+        nvvm.add_ir_version(module)
+        code = bytes(nvvm.compile_ir(str(module), arch="compute_75", **{"gen-lto": None}))
+        options = LinkerOptions(arch="sm_75", link_time_optimization=True)
+        try:
+            Linker(ObjectCode.from_ltoir(code), options=options).link("cubin")
+        except nvjitlink.nvJitLinkError:
+            ptx = nvvm.compile_ir(str(module), arch="compute_75").decode()
+            compiler, linker = re.findall(r"release (\d+)\.(\d+)", ptx)[0], nvjitlink.version()
+            return _clash(tuple(map(int, compiler)), tuple(linker))
+        return ""
+
+    return cached(("link", identify("nvJitLink")), try_to_link) if driver._have_nvjitlink() else ""
+
+
+def _clash(compiler: tuple[int, ...], linker: tuple[int, ...]) -> str:
+    package = "nvidia-nvvm" if linker[0] >= 13 else "nvidia-cuda-nvcc-cu12"
+    text = (
+        "NVVM {}.{} is newer than the linker, nvJitLink {}.{}, so no kernel can be compiled. "
+        "Installing PyTorch after gpualloc does that. Run: pip install '{}=={}.{}.*'"
+    )
+    return text.format(*compiler, *linker, package, *linker) if compiler > linker else ""
 
 
 @contextlib.contextmanager

@@ -24,6 +24,15 @@ def has_nvvm() -> bool:
     return bool(nvvm.is_available())
 
 
+def linker_clash() -> str:
+    """As the function of that name in `gpu_units`, wherever that can be asked."""
+    if config.ENABLE_CUDASIM or not has_nvvm():
+        return ""
+    from . import gpu_units
+
+    return gpu_units.linker_clash()
+
+
 def existing_contexts() -> list[Any]:
     """The contexts that Numba has made. Asking does not start the driver."""
     contexts = (device.primary_context for device in driver.driver.devices.values())

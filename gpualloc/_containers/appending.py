@@ -20,6 +20,7 @@ from .._primitives.atomics import (
     fetch_add_consume,
     fetch_or_relaxed,
     load_acquire,
+    load_cached,
     load_relaxed,
 )
 from .._primitives.instruction import I32
@@ -136,7 +137,7 @@ def _pass_on(warp: I32, party: I32, waiting: bool, offer: int) -> int:
 def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, int, int, int], int]:
     """A function (table, rows, itemsize, row) -> the new item's address, or 0."""
     home_of, take_chunk, give_back = supply.home, supply.take, supply.give_back
-    cut_chunk, operation = supply.cut, strategy.specialise
+    cut_chunk, is_hopeless, operation = supply.cut, supply.is_hopeless, strategy.specialise
 
     @operation
     def cut_next_chunk(
@@ -182,6 +183,17 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
     rare(bring_chunk, max_copies=0)
 
     @operation
+    def stays_starved(h: Handle, table: int, rows: int, itemsize: int, row: int, tip: int) -> bool:
+        """It needs no acquire, which would empty the cache that keeps it quick."""
+        if _excess(tip, itemsize) > _MOST_EXCESS:  # the count must be set back
+            return False
+        start = load_cached(chunks.base_address(table, rows, row)) & chunks.LENGTH_MASK
+        start += count_in(tip, itemsize)
+        return is_hopeless(h, table, rows, itemsize, row, link_in(tip), start)
+
+    rare(stays_starved, max_copies=0)
+
+    @operation
     def try_again(
         h: Handle,
         table: int,
@@ -193,6 +205,8 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
         polls: I32,
     ) -> int:
         """One step for a party that found a chunk full. Returns its first lane's new tip."""
+        if full & STARVED and stays_starved(pinned(h), table, rows, itemsize, row, full):
+            return _DROPPED
         address = chunks.tip_address(table, row)
         tip = load_acquire(address)  # acquire: `bring_chunk` reads the chunk's header
         if not _same_chunk(tip, full) or _excess(tip, itemsize) < 0:
@@ -249,7 +263,7 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
                 tip = wait_for_places(h, table, rows, itemsize, row, warp, party, tip)
         if tip & OPEN == 0:
             return chains.first_item(h.origin, tip) + (tip & COUNT_MASK) * itemsize
-        _refuse(h.origin, table, itemsize, row, tip)
+        _refuse(h.origin, table, rows, itemsize, row, tip)
         return 0
 
     # It is not rare, and one shared copy is slower. But beyond this many copies, the linker's time
@@ -259,9 +273,9 @@ def place_taker(strategy: Strategy, supply: Supply) -> Callable[[Handle, int, in
 
 @rare
 @device
-def _refuse(origin: int, table: int, itemsize: int, row: int, tip: int) -> None:
+def _refuse(origin: int, table: int, rows: int, itemsize: int, row: int, tip: int) -> None:
     if tip == _DROPPED:
-        count_dropped(origin, table, 1, itemsize)
+        count_dropped(origin, table, rows, 1, itemsize)
     else:
         _set_back(chunks.tip_address(table, row), tip, itemsize)
         report.note(origin, report.MISUSE, report.BUSY_ROW, row, 0)

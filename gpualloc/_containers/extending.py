@@ -21,7 +21,7 @@ from .._primitives.words import store
 from . import chains, chunks
 from .appending import push
 from .chunks import COUNT_MASK, EXACT_HEADER_BYTES, OWN, code_in, link_in
-from .supply import count_dropped
+from .supply import count_dropped, has_dropped
 
 _MOST_CHUNK_BYTES, _MOST_PAUSES = 1008, 256
 _NO_MEMORY, _BUSY, _LOST_A_RACE = 0, -1, -2
@@ -45,6 +45,7 @@ def _sums(warp: I32, party: I32, count: int) -> tuple[int, int]:
 def room_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int, int], int]:
     """A function (table, rows, itemsize, row, count) -> the first new item's address, or 0."""
     try_malloc, try_free, operation = strategy.malloc, strategy.free, strategy.specialise
+    may_serve = strategy.may_serve
 
     @operation
     def try_for_room(h: Handle, table: int, rows: int, itemsize: int, row: int, count: int) -> int:
@@ -64,7 +65,8 @@ def room_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int, int]
             usual = min(chunks.size_after(previous, start, itemsize), chunks.LARGEST_SLAB_SIZE)
             size = narrow(max(chunks.size_to_hold(nbytes, previous), usual))
         nbytes = chunks.chunk_bytes(size) if size != 0 else EXACT_HEADER_BYTES + nbytes
-        block = try_malloc(h, nbytes, GRANULE)
+        is_worth_it = not has_dropped(table) or may_serve(h, nbytes)
+        block = try_malloc(h, nbytes, GRANULE) if is_worth_it else 0
         if block == 0:
             return _NO_MEMORY if link_in(load_acquire(address)) == previous else _LOST_A_RACE
         fresh = chunks.make_link(h.origin, block, OWN | size)
@@ -96,7 +98,7 @@ def room_taker(strategy: Strategy) -> Callable[[Handle, int, int, int, int, int]
         if room == _BUSY:
             report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
         elif room == _NO_MEMORY:
-            count_dropped(h.origin, table, count, itemsize)
+            count_dropped(h.origin, table, rows, count, itemsize)
         return room + before * itemsize if room > 0 else 0
 
     return take_room

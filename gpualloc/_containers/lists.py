@@ -102,7 +102,7 @@ class Lists(NamedTuple):
 
 def lists_for(strategy: Strategy, operations: Operations) -> Lists:
     try_malloc, block_size, operation = strategy.malloc, strategy.block_size, strategy.specialise
-    free = operations.free
+    free, may_serve = operations.free, strategy.may_serve
 
     @operation
     def make_list(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
@@ -162,7 +162,8 @@ def lists_for(strategy: Strategy, operations: Operations) -> Lists:
         smallest = _FIRST_BYTES if length == 0 else _SECOND_BYTES
         capacity = max(2 * length, smallest // itemsize, length + count)
         nbytes = times(itemsize, capacity)
-        data = try_malloc(h, nbytes, GRANULE) if address != 0 else 0
+        is_worth_it = address != 0 and (load(address + _DROPPED) == 0 or may_serve(h, nbytes))
+        data = try_malloc(h, nbytes, GRANULE) if is_worth_it else 0
         if data == 0:
             if address != 0:
                 store(address + _DROPPED, load(address + _DROPPED) + count)

@@ -13,7 +13,7 @@ from .._memory import Access
 from .._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
 from .._primitives.lanes import WHOLE_WARP
 from .._primitives.words import load, store
-from . import chunks
+from . import chunks, slabs
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
 _SPANS = _GROUPS * _SPANS_IN_A_GROUP
@@ -101,7 +101,7 @@ def _sum_span(
     if longest * itemsize > LONG_ROW_BYTES:
         store_relaxed(sums + _HAS_LONG_ROWS, 1)
     if thread == 0:
-        store(sums + _DROPPED, load(table + chunks.DROPPED))
+        store(sums + _DROPPED, slabs.all_dropped(table, rows))
     total = _scan_warp(own, lane, lanes)[1]
     if lane == 0:
         store(sums + _SPAN_SUMS + 8 * number, total)

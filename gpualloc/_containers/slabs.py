@@ -4,7 +4,7 @@ Their *books* lie on both sides of the table:
 
     | shard ... | shard | the table | group | group ... |
 
-    shard      | cursor | 2 x the number of slabs + CLAIMED | the slabs' addresses ... |
+    shard      | cursor | 2 x the number of slabs + CLAIMED | the slabs' addresses ... | dropped |
     group      | a free list for each size |                    one for every 256 rows
 
     cursor     | the next chunk's place (37) | units left (27, signed) |
@@ -23,6 +23,7 @@ from .._primitives.atomics import (
     fetch_or_acquire,
     fetch_or_relaxed,
     load_acquire,
+    load_cached,
     load_relaxed,
     store_relaxed,
     store_release,
@@ -38,7 +39,7 @@ from .._primitives.integers import (
     wide_product,
 )
 from .._primitives.lanes import pause
-from .._primitives.words import store
+from .._primitives.words import load, store
 from . import chunks
 from .chunks import LARGEST_SLAB_SIZE, PLACE_SHIFT, address_in, make_link
 
@@ -53,6 +54,7 @@ _COUNT_SHIFT = 8
 """A *claim* is a shard's number, with its count of slabs above these bits."""
 _SLAB_COUNT, _SLABS, _CLAIMED = 8, 16, 1
 _SHARD_BYTES = _SLABS + 8 * _SLABS_IN_A_SHARD + 112
+_DROPPED = _SHARD_BYTES - 64
 _ROWS_IN_A_GROUP = 256
 _LOW_MASK, _SIGN = (1 << PLACE_SHIFT) - 1, 1 << PLACE_SHIFT - 1
 _ONE_UNIT = (UNIT // GRANULE << PLACE_SHIFT) - 1
@@ -121,6 +123,22 @@ def slab_entry(table: int, rows: int, index: int) -> int:
     """Where the books hold the address of one of the `most_slabs`, or 0."""
     cursor = _cursor(table, _shard(rows, index // _SLABS_IN_A_SHARD))
     return cursor + _SLABS + 8 * (index % _SLABS_IN_A_SHARD)
+
+
+@device
+def dropped_address(table: int, rows: int, number: I32) -> int:
+    """One of the words whose sum is the count of dropped items. They can come by the million."""
+    if (rows < FEWEST_ROWS) | (load_cached(table + chunks.DROPPED) == 0):
+        return table + chunks.DROPPED
+    return _cursor(table, _shard(rows, number)) + _DROPPED
+
+
+@device
+def all_dropped(table: int, rows: int) -> int:
+    dropped = load(table + chunks.DROPPED)
+    for shard in range(_shards(rows) if (rows >= FEWEST_ROWS) & (dropped != 0) else 0):
+        dropped += load(_cursor(table, shard + 1) + _DROPPED)
+    return dropped
 
 
 @device
@@ -255,6 +273,18 @@ def _list_address(table: int, rows: int, row: int, size: I32) -> int:
     group = wide_product(narrow((row & 0x7FFF_FFFF) * 0x9E37_79B1), _groups(rows)) >> 32
     lists = table + chunks.table_bytes(rows)
     return lists + 8 * (LARGEST_SLAB_SIZE * group + size - 1)
+
+
+@device
+def may_have_scraps(table: int, rows: int, row: int, least: I32) -> bool:
+    """A quick guess at whether the row's free lists or its shard have a chunk of this size."""
+    if (rows < FEWEST_ROWS) | (least > LARGEST_SLAB_SIZE):
+        return False
+    lists, heads = _list_address(table, rows, row, 0), 0
+    for size in range(least, LARGEST_SLAB_SIZE + 1):
+        heads |= load_cached(lists + 8 * size)
+    cursor = load_cached(_cursor(table, home_of(rows, row)))
+    return (heads & ~_LOW_MASK != 0) | _has_room(cursor, least)
 
 
 @device

@@ -13,9 +13,10 @@ from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.operations import Operations
 from .._core.strategy import Strategy
-from .._primitives.atomics import fetch_add_relaxed, load_cached, store_relaxed
+from .._primitives.atomics import add_relaxed, load_cached, store_relaxed
 from .._primitives.instruction import I32
-from .._primitives.integers import narrow
+from .._primitives.integers import count_bits, narrow, scramble
+from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 from . import chunks, slabs
 from .chunks import LARGEST_SLAB_SIZE, OWN, chunk_bytes, code_in, make_link
 
@@ -26,9 +27,17 @@ FREE_LISTS = -1
 
 
 @device
-def count_dropped(origin: int, table: int, count: int, itemsize: int) -> None:
-    fetch_add_relaxed(table + chunks.DROPPED, count)
+def count_dropped(origin: int, table: int, rows: int, count: int, itemsize: int) -> None:
+    party = match_any64(match_any64(active_lanes(), table), count)
+    if party & lanes_below() == 0:
+        address = slabs.dropped_address(table, rows, scramble(entropy()))
+        add_relaxed(address, count * count_bits(party))
     report.note_failure(origin, count * itemsize)
+
+
+@device
+def has_dropped(table: int) -> bool:
+    return load_cached(table + chunks.DROPPED) != 0
 
 
 @device
@@ -59,6 +68,11 @@ class Supply(NamedTuple):
 
     It is smaller than asked if there is no room for that, but holds an item.
     """
+    is_hopeless: Callable[[Handle, int, int, int, int, int, int], bool]
+    """(table, rows, itemsize, row, previous link, start) -> whether `take` is not worth asking.
+
+    Once items have been dropped, it spares each further one a failed search of the heap.
+    """
     give_back: Callable[[Handle, int, int, int, int], None]
     """(table, rows, row, link), for any piece."""
     give_up: Callable[[Handle, int, int, int, int], None]
@@ -78,7 +92,7 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
     def grab_nothing(h: Handle, nbytes: I32) -> tuple[int, I32]:
         return 0, narrow(0)
 
-    grab = strategy.grab or grab_nothing
+    grab, may_serve = strategy.grab or grab_nothing, strategy.may_serve
 
     @operation
     def seek_chunk(h: Handle, table: int, rows: int, row: int, shard: I32, size: I32) -> int:
@@ -96,6 +110,18 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
             return slabs.reuse(h.origin, table, rows, row, size)
         shard, link = slabs.cut_nearby(table, rows, row, home, size)
         return link if shard == 0 else seek_chunk(h, table, rows, row, shard, size)
+
+    @operation
+    def is_hopeless(
+        h: Handle, table: int, rows: int, itemsize: int, row: int, previous: int, start: int
+    ) -> bool:
+        if not has_dropped(table):
+            return False
+        least = chunks.size_to_hold(itemsize, previous)
+        from_slab = has_slabs & (start * itemsize < LONGEST_SLAB_ROW)
+        if from_slab and slabs.may_have_scraps(table, rows, row, least):
+            return False
+        return not may_serve(h, chunk_bytes(least))
 
     @operation
     def take_chunk(
@@ -120,7 +146,8 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
                 nbytes, alignment = slabs.next_slab_bytes(rows, claim), slabs.UNIT
             else:
                 nbytes, alignment = chunk_bytes(size), GRANULE
-            block = try_malloc(h, nbytes, alignment) if nbytes != 0 else 0
+            is_worth_it = nbytes != 0 and (not has_dropped(table) or may_serve(h, nbytes))
+            block = try_malloc(h, nbytes, alignment) if is_worth_it else 0
             if claim:
                 link = slabs.open_slab(h.origin, table, claim, block, nbytes, size)
                 claim = narrow(0)
@@ -145,7 +172,7 @@ def supply_for(strategy: Strategy, operations: Operations, has_slabs: bool) -> S
             store_relaxed(table + chunks.REUSING, 1)
         give_back(h, table, rows, row, link)
 
-    return Supply(home, cut_chunk, take_chunk, give_back, give_up)
+    return Supply(home, cut_chunk, take_chunk, is_hopeless, give_back, give_up)
 
 
 @device

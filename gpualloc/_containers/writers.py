@@ -127,9 +127,9 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
 
 @rare
 @device
-def _refuse(origin: int, table: int, itemsize: int, row: int, link: int) -> None:
+def _refuse(origin: int, table: int, rows: int, itemsize: int, row: int, link: int) -> None:
     if link & OPEN:
-        count_dropped(origin, table, 1, itemsize)
+        count_dropped(origin, table, rows, 1, itemsize)
     elif row != _REFUSED:
         report.note(origin, report.MISUSE, report.CLOSED_WRITER, row, 0)
 
@@ -152,7 +152,7 @@ class Writers(NamedTuple):
 
 def writers_for(strategy: Strategy, supply: Supply) -> Writers:
     home_of, cut_chunk, take_chunk = supply.home, supply.cut, supply.take
-    operation = strategy.specialise
+    is_hopeless, operation = supply.is_hopeless, strategy.specialise
 
     @operation
     def writer_open(h: Handle, table: int, rows: int, itemsize: int, row: int) -> State:
@@ -176,11 +176,11 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
     ) -> int:
         """The link to the chunk that follows, with its header written, or 0."""
         previous, start, link = link_in(full), end & LENGTH_MASK, 0
-        if full & OPEN:
+        if full & OPEN and not is_hopeless(h, table, rows, itemsize, row, previous, start):
             size = chunks.size_after(previous, start, itemsize)
             link = take_chunk(h, table, rows, itemsize, row, size, previous, start)
         if link == 0:
-            _refuse(h.origin, table, itemsize, row, full)
+            _refuse(h.origin, table, rows, itemsize, row, full)
             return 0
         chains.write_header(h.origin, link, previous, start)
         if is_block(link):  # it must be found and freed even if the writer is never closed

@@ -15,7 +15,7 @@ from .._primitives.atomics import (
     add_relaxed,
     cas_relaxed,
     fetch_add_relaxed,
-    load_relaxed,
+    load_cached,
     store_relaxed,
 )
 from .._primitives.integers import count_bits, scramble
@@ -35,7 +35,7 @@ _TALLY_BYTES = 128
 # more tallies (shards), to keep threads from queueing at one word. A shard's value is the sum of
 # the bytes that it has counted, but for sizes that no heap could ever grant.
 MISUSE, CORRUPTION, FAILURES, _FIRST_SHARD = range(4)
-_SHARDS, _LARGEST_COUNTED = 8, 1 << 41
+_SHARDS, _LARGEST_COUNTED = 29, 1 << 41
 _TALLIES = _FIRST_SHARD + _SHARDS
 BYTES = _TALLIES * _TALLY_BYTES
 
@@ -67,16 +67,14 @@ def note_failure(origin: int, nbytes: int) -> None:
     origin, nbytes = pinned((origin, nbytes))
     warp = match_any64(match_any64(active_lanes(), origin), nbytes)
     if warp & lanes_below() == 0:
-        shard = origin - BYTES + (_FIRST_SHARD + scramble(entropy()) % _SHARDS) * _TALLY_BYTES
-        fetch_add_relaxed(shard + _COUNT, count_bits(warp))
+        tally = _FIRST_SHARD + scramble(entropy() + warp) % _SHARDS
+        shard = origin - BYTES + tally * _TALLY_BYTES
+        add_relaxed(shard + _COUNT, count_bits(warp))
         if 0 <= nbytes <= _LARGEST_COUNTED:
             add_relaxed(shard + _VALUE, nbytes * count_bits(warp))
-        # Only a shard's first callers try to note the details, so the rest do not contend there.
-        if load_relaxed(shard + _KIND) == 0:
-            store_relaxed(shard + _KIND, NO_MEMORY)
-            first = origin - BYTES + FAILURES * _TALLY_BYTES
-            if cas_relaxed(first + _KIND, 0, NO_MEMORY) == 0:
-                store_relaxed(first + _VALUE, nbytes)
+        first = origin - BYTES + FAILURES * _TALLY_BYTES
+        if load_cached(first + _KIND) == 0 and cas_relaxed(first + _KIND, 0, NO_MEMORY) == 0:
+            store_relaxed(first + _VALUE, nbytes)
 
 
 class Tally(NamedTuple):
@@ -99,7 +97,6 @@ def parse(record: NDArray[np.uint8], tally: int) -> Tally:
     return Tally(int(total), kind, value, size)
 
 
-def flag_addresses(origin: int, tally: int) -> list[int]:
-    """The words to zero so that the tally's next incident is noted as the first."""
-    shards = range(_FIRST_SHARD, _TALLIES) if tally == FAILURES else ()
-    return [origin - BYTES + index * _TALLY_BYTES + _KIND for index in (tally, *shards)]
+def flag_address(origin: int, tally: int) -> int:
+    """The word to zero so that the tally's next incident is noted as the first."""
+    return origin - BYTES + tally * _TALLY_BYTES + _KIND

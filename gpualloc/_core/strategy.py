@@ -26,6 +26,12 @@ class Strategy(NamedTuple):
     """Returns the usable bytes of the live block at an address, or 0."""
     resize: Callable[[Any, int, int], bool]
     """Takes a live block and `nbytes`, and returns whether it now holds them without moving."""
+    may_serve: Callable[[Any, int], bool]
+    """Takes `nbytes`, and guesses whether `malloc` could succeed, at a small part of its cost.
+
+    It sees every free that is ordered before the call. But in a race it can miss the last room, so
+    it is only for a container that has already lost items.
+    """
     grab: Callable[[Any, I32], tuple[int, I32]] | None = None
     """Takes `nbytes`, and returns a block of roughly that size and its bytes, or two zeros.
 

@@ -32,7 +32,7 @@ class Guarded(NamedTuple):
 
 
 def guard(inner: Strategy) -> Guarded:
-    name, handle, _, inner_attempt, inner_free, inner_size, inner_resize, _ = inner
+    name, handle, _, inner_attempt, inner_free, inner_size, inner_resize, inner_may_serve, _ = inner
     name = f"{name}_debug"
     operation = inner._replace(name=name).specialise
 
@@ -127,12 +127,19 @@ def guard(inner: Strategy) -> Guarded:
         frames.reshape(frame, inner_size(h, frame), address - frame, nbytes)
         return True
 
+    @operation
+    def may_serve(h: Handle, nbytes: int) -> bool:
+        ring = quarantine.find(h.origin)
+        if quarantine.discharged(ring) < quarantine.added(ring):
+            return True
+        return inner_may_serve(h, MIN_FRONT + frames.usable(nbytes) + MIN_BACK)
+
     @task
     @operation
     def peek(h: Handle, address: int) -> int:
         return load_relaxed(address)
 
     strategy = Strategy(
-        name, handle, take_block, attempt_block, retire_block, usable_bytes, shrink_block
+        name, handle, take_block, attempt_block, retire_block, usable_bytes, shrink_block, may_serve
     )
     return Guarded(strategy, inspect, drain, peek)

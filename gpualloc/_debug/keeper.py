@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
 
 import numpy as np
 
 from .._compiler.handle_type import KernelArgument
 from .._core import report
-from .._core.occupancy import Occupancy, PageMap, Survey, summarise
+from .._core.keeper import Keeper, StrategyKeeper
+from .._core.occupancy import Occupancy, PageMap, summarise
 from .._memory import Access, Ints
 from . import frames, quarantine
 from .allocator import Guarded
@@ -17,31 +17,11 @@ from .leaks import HOST, Leaks
 _OVERHEAD = frames.MIN_FRONT + frames.MIN_BACK
 
 
-def frame_bytes(nbytes: int) -> int:
-    return frames.usable(nbytes) + _OVERHEAD
-
-
-class InnerKeeper(Protocol):
-    """What a strategy's keeper does: it lays out, clears and reads the heap's bookkeeping."""
-
-    handle: Any
-    page_size: int
-
-    def clear(self, memory: Access) -> None: ...
-    def capacity(self, memory: Access, nbytes: int) -> int: ...
-    def block_around(self, memory: Access, address: int) -> range: ...
-    def blocks(self, memory: Access) -> tuple[Ints, Ints]: ...
-    def page_map(self, memory: Access) -> PageMap: ...
-    def verify(self, memory: Access) -> None: ...
-    def survey(self, memory: Access) -> Survey: ...
-    def occupancy(self, memory: Access, size: int, failed_allocations: int) -> Occupancy: ...
-
-
-class DebugKeeper:
+class DebugKeeper(Keeper):
     def __init__(
         self,
         guarded: Guarded,
-        new_inner: Callable[[int], InnerKeeper],
+        new_inner: Callable[[int], StrategyKeeper],
         address: int,
         size: int,
         backend: str,
@@ -85,7 +65,10 @@ class DebugKeeper:
 
     def capacity(self, memory: Access, nbytes: int) -> int:
         self.empty_quarantine(memory)
-        return self._inner.capacity(memory, frame_bytes(nbytes))
+        return self._inner.capacity(memory, self.bytes_for(nbytes))
+
+    def bytes_for(self, nbytes: int) -> int:
+        return frames.usable(nbytes) + _OVERHEAD
 
     def block_around(self, memory: Access, address: int) -> range:
         frame = self._inner.block_around(memory, address)
@@ -108,7 +91,6 @@ class DebugKeeper:
         memory.map(self._guarded.inspect, self._argument, self._inner.blocks(memory)[0])
 
     def credit_to_host(self, memory: Access, address: int) -> None:
-        """Note in a block's frame that `Heap.malloc` asked for it, and not a kernel's thread."""
         memory.write(address - frames.MIN_FRONT + frames.THREAD, np.array([HOST]))
 
     def leaks(self, memory: Access) -> Leaks:

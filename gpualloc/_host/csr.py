@@ -6,13 +6,13 @@ import numpy as np
 
 from .._base.errors import HeapExhaustedError
 from .._compiler.dtypes import item_dtype, packed_strides
-from .._compiler.handle_type import KernelArgument
 from .._containers import loading, packing
 from .._containers import offsets as running
 from .._containers.offsets import Sums, Table
 from .._containers.packing import OFFSETS_DTYPE
 from .._linked.kinds import KINDS
 from .._memory import Access, Located
+from .engine import Engine
 from .gather import as_words, integers
 
 
@@ -78,15 +78,16 @@ def _without_gaps(memory: Access, values: Located, dtype: np.dtype[Any]) -> Loca
     return copy
 
 
-def load(memory: Access, h: KernelArgument, table: Table, given: Source) -> None:
+def load(memory: Access, engine: Engine, table: Table, given: Source) -> None:
     """Fill a table of empty rows."""
+    h = engine.argument
     memory.each(KINDS[h._kind].reserve_row, table.rows, h, *table[1:], *as_words(given.offsets))
     offsets = memory.new_bytes(8 * (table.rows + 1))
     sums = running.add_up(memory, table, offsets)
     if sums.dropped:
         raise HeapExhaustedError(
-            f"the heap has no room for {sums.dropped} of the {sums.dropped + sums.total} values; "
-            "use a larger heap"
+            f"the heap has no room for {sums.dropped} of the {sums.dropped + sums.total} values. "
+            + engine.why_it_is_full()
         )
     values = given.values.address + given.first * table.itemsize
     packing.copy(memory, table, sums, offsets, values, into_rows=True)

@@ -1,13 +1,10 @@
 """The heap as the host sees it."""
 
 import contextlib
-import itertools
+import functools
 import math
-import threading
 import warnings
-from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -16,8 +13,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._base import tables
 from .._base.errors import (
     GpuAllocError,
-    HeapClosedError,
-    HeapExhaustedError,
     HeapLeakWarning,
     InvalidFreeError,
     InvalidListError,
@@ -30,20 +25,18 @@ from .._compiler.handle_type import KernelArgument
 from .._core import report
 from .._core.occupancy import Occupancy, PageMap
 from .._core.operations import INT64_MAX
-from .._debug.keeper import DebugKeeper, frame_bytes
+from .._debug.keeper import DebugKeeper
 from .._debug.leaks import Leaks
-from .._linked.kinds import KINDS, kind_name
-from .._memory import Access, Call, Entry, Memory, choose_backend, source_for
-from .._scatter.keeper import ScatterKeeper
+from .._linked.kinds import kind_name
+from .._memory import Access, choose_backend, source_for
+from .engine import Engine
 from .gather import gather
-from .incidents import Incidents, advice
-from .keepers import Shape, check_sizes, reserve
+from .incidents import TALLIES
+from .keepers import Shape, check_sizes
 from .lists import find_list, refuse_header
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_epochs = itertools.count(1)
 
 
 class Heap(KernelArgument):
@@ -101,27 +94,24 @@ class Heap(KernelArgument):
         check_sizes(size, max_size)
         page_bytes = None if page_size is None else parse_size(page_size, "page_size")
         shape = Shape(size, max_size, strategy, page_bytes, debug)
-        name = kind_name(strategy, debug, shape.grows)
+        kind_name(strategy, debug, shape.grows)
         backend = choose_backend(backend)
         source = source_for(backend, device)
-        memory, self._keeper, self._growing, self._max_size = reserve(shape, source, backend)
-        self._strategy = strategy
-        super().__init__(backend, name, self._keeper.handle)
-        self._memory: Memory | None = memory
-        self._device = source.device
-        self._lock = threading.RLock()
-        self._abandoned: deque[tuple[Call, int]] = deque()
-        self.reset()
+        self._engine = engine = Engine(shape, source, backend)
+        weakref.finalize(self, engine.close, "dropped").atexit = False
+        self._strategy, self._debug, self._device = strategy, bool(debug), source.device
+        self._keeper, self._lock = engine.keeper, engine.lock
+        super().__init__(backend, engine.argument._kind, engine.keeper.handle)
 
     @property
     def size(self) -> int:
         """The bytes that the heap takes now, bookkeeping included."""
-        return self._growing.size if self._growing else self._max_size
+        return self._engine.size
 
     @property
     def max_size(self) -> int:
         """The most bytes that the heap may take. On a fixed heap it is `size`."""
-        return self._max_size
+        return self._engine.max_size
 
     @property
     def backend(self) -> str:
@@ -146,12 +136,12 @@ class Heap(KernelArgument):
     @property
     def debug(self) -> bool:
         """Whether the heap was made with `debug=True`."""
-        return isinstance(self._keeper, DebugKeeper)
+        return self._debug
 
     @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
-        return self._memory is None
+        return self._engine.is_closed
 
     @locked
     def occupancy(self, *, stream: Any = None) -> Occupancy:
@@ -163,8 +153,8 @@ class Heap(KernelArgument):
         Returns:
             An `Occupancy`, which prints as a table.
         """
-        with self._access(stream) as memory:
-            failures = self._incidents.total(memory, report.FAILURES)
+        with self._engine.access(stream) as memory:
+            failures = self._engine.incidents.total(memory, report.FAILURES)
             return self._keeper.occupancy(memory, self.size, failures)
 
     def plot(self, *, stream: Any = None) -> "Figure":
@@ -188,7 +178,7 @@ class Heap(KernelArgument):
 
     @locked
     def _page_map(self, stream: Any) -> PageMap:
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             return self._keeper.page_map(memory)
 
     @locked
@@ -209,7 +199,7 @@ class Heap(KernelArgument):
             ValueError: `nbytes` is negative, or its text is unclear.
         """
         nbytes = parse_size(nbytes, "nbytes")
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             return self._keeper.capacity(memory, nbytes)
 
     @locked
@@ -233,16 +223,16 @@ class Heap(KernelArgument):
             HeapExhaustedError: A request got no memory. On a growing heap, the message says why it
                 did not grow.
         """
-        tallies = [report.MISUSE, report.FAILURES] if exhaustion else [report.MISUSE]
-        with self._access(stream) as memory:
-            if isinstance(self._keeper, DebugKeeper):
-                self._keeper.inspect(memory)
-                tallies.insert(0, report.CORRUPTION)
-            errors, totals = self._incidents.find_new(
-                memory, tallies, lambda nbytes: self._explain_failure(memory, nbytes)
+        engine, tallies = self._engine, TALLIES if exhaustion else TALLIES[:-1]
+        with engine.access(stream) as memory:
+            self._keeper.inspect(memory)
+            if not exhaustion:
+                engine.incidents.acknowledge_failures(memory)
+            errors, totals = engine.incidents.find_new(
+                memory, tallies, functools.partial(engine.why_it_ran_out, memory)
             )
         if errors:  # on one line, so that Ctrl-C cannot come between the two and lose the error
-            self._incidents.raised = totals; raise errors.pop()  # noqa: E702  # fmt: skip
+            engine.incidents.raised = totals; raise errors.pop()  # noqa: E702  # fmt: skip
 
     @locked
     def verify(self, *, stream: Any = None) -> None:
@@ -254,7 +244,7 @@ class Heap(KernelArgument):
         Raises:
             HeapCorruptionError: The bookkeeping is damaged. The message names the first fault.
         """
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             self._keeper.verify(memory)
 
     @locked
@@ -267,7 +257,7 @@ class Heap(KernelArgument):
         Raises:
             ValueError: The heap was not made with `debug=True`.
         """
-        with self._access(None) as memory:
+        with self._engine.access(None) as memory:
             if not isinstance(self._keeper, DebugKeeper):
                 raise ValueError("only a heap made with debug=True records who holds its blocks")
             return self._keeper.leaks(memory)
@@ -288,7 +278,7 @@ class Heap(KernelArgument):
                 `check()`.
             ValueError: `nbytes` is negative, or its text is unclear.
         """
-        return self._allocate(parse_size(nbytes, "nbytes"), stream)
+        return self._engine.allocate(parse_size(nbytes, "nbytes"), stream)
 
     @locked
     def free(self, p: int, *, stream: Any = None) -> None:
@@ -302,8 +292,8 @@ class Heap(KernelArgument):
             InvalidFreeError: No live block starts at `p`. This is not recorded for `check()`.
         """
         p = integer(p, "p")
-        with self._access(stream) as memory:
-            if p and not (0 < p <= INT64_MAX and self._freeing(p).make(memory, self)):
+        with self._engine.access(stream) as memory:
+            if p and not (0 < p <= INT64_MAX and self._engine.freeing(p).make(memory, self)):
                 raise InvalidFreeError(f"cannot free {p:#x}: it is no live block of this heap")
 
     @locked
@@ -328,7 +318,7 @@ class Heap(KernelArgument):
         """
         extents, element = array_form(shape, dtype)
         nbytes = math.prod(extents) * element.itemsize
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             data = memory.read(self._inside_a_block(memory, p, nbytes, element), nbytes)
         return np.ndarray(extents, element, data)
 
@@ -354,11 +344,13 @@ class Heap(KernelArgument):
             print(h.read_list(addresses[12], np.int32))
         """
         p, element = integer(p, "p"), item_dtype(dtype, "read_list")
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             if p == 0:
                 return np.empty(0, element)
             block = self._keeper.block_around(memory, p)
-            found = find_list(memory, self._epoch, p, len(block)) if p == block.start else None
+            found = (
+                find_list(memory, self._engine.epoch, p, len(block)) if p == block.start else None
+            )
             if found is None:
                 raise InvalidListError(f"{p:#x} is not the address of a live list of this heap")
             if not found.holds(element):
@@ -384,7 +376,7 @@ class Heap(KernelArgument):
         """
         data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
         element_dtype(data.dtype)
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             memory.write(self._inside_a_block(memory, p, data.nbytes), np.ascontiguousarray(data))
 
     @locked
@@ -412,8 +404,8 @@ class Heap(KernelArgument):
             HeapExhaustedError: The GPU has no room for the result.
         """
         element = item_dtype(dtype, "gather")
-        with self._access(stream) as memory:
-            return gather(memory, self, self._epoch, addresses, counts, element)
+        with self._engine.access(stream) as memory:
+            return gather(memory, self, self._engine.epoch, addresses, counts, element)
 
     @locked
     def view(
@@ -440,11 +432,11 @@ class Heap(KernelArgument):
             TypeError: `dtype` holds Python objects, or has misaligned fields.
         """
         extents, element = array_form(shape, dtype)
-        with self._access(stream) as memory:
+        with self._engine.access(stream) as memory:
             p = self._inside_a_block(memory, p, math.prod(extents) * element.itemsize, element)
             if p % element.alignment:
                 raise ValueError(f"{p:#x} is not aligned to {element.alignment}, as {element} is")
-            return self._open_memory().view(p, extents, element)
+            return self._engine.memory.view(p, extents, element)
 
     @locked
     def grow(self, size: int | str, *, stream: Any = None) -> None:
@@ -459,17 +451,9 @@ class Heap(KernelArgument):
                 heap is then as it was.
             ValueError: `size` is negative, or its text is unclear.
         """
-        self._open_memory()
-        nbytes = parse_size(size, "size", source_for(self._backend, self._device).share_of_free)
-        if nbytes > self._max_size:
-            limit = "its max_size is" if self._growing else "it has no max_size, and is fixed at"
-            raise HeapExhaustedError(
-                f"cannot grow the heap to {format_size(nbytes)}: "
-                f"{limit} {format_size(self._max_size)}"
-            )
-        with self._access(stream) as memory:
-            if growing := self._growing:
-                memory.uninterrupted(lambda: growing.grow(memory, nbytes))
+        self._keep_mapped()
+        share_of_free = source_for(self._backend, self._device).share_of_free
+        self._engine.grow(parse_size(size, "size", share_of_free), stream)
 
     @locked
     def trim(self) -> int:
@@ -481,13 +465,7 @@ class Heap(KernelArgument):
         Returns:
             The bytes by which `size` fell. On a fixed heap that is 0.
         """
-        with self._access(None) as memory:
-            if (growing := self._growing) is None:
-                return 0
-            if isinstance(self._keeper, DebugKeeper):
-                self._keeper.empty_quarantine(memory)
-            memory.drop_spares()
-            return memory.uninterrupted(lambda: growing.trim(memory))
+        return self._engine.trim()
 
     @locked
     def reset(self, *, stream: Any = None) -> None:
@@ -498,14 +476,12 @@ class Heap(KernelArgument):
 
         Args:
             stream: The stream to wait for and work on. The default is to wait for all.
-        """
-        finish(lambda: self._reset(stream))
 
-    def _reset(self, stream: Any) -> None:
-        with self._access(stream) as memory:
-            self._incidents, self._epoch = Incidents(self._handle.origin), next(_epochs)
-            self._keeper.clear(memory)
-            memory.write(self._handle.origin + report.EPOCH, np.array([self._epoch]))
+        Warns:
+            RuntimeWarning: Nothing had reported one of those errors.
+        """
+        self._engine.warn_of_the_untold("reset", stream)
+        finish(lambda: self._engine.reset(stream))
 
     def close(self) -> None:
         """Give the memory back, once kernels have finished and the last view is gone.
@@ -517,6 +493,8 @@ class Heap(KernelArgument):
 
         Warns:
             HeapLeakWarning: A debug heap still had live blocks.
+            RuntimeWarning: Kernels had recorded an error, and nothing had reported it. A heap that
+                is dropped, or is still open at exit, warns of that too.
         """
         if leaks := self._close():
             warnings.warn(f"the heap was closed with {leaks}", HeapLeakWarning, stacklevel=2)
@@ -524,23 +502,25 @@ class Heap(KernelArgument):
     @locked
     def _close(self) -> Leaks | None:
         leaks = None
-        if self._memory is not None:
-            self._memory.require_closable()
+        if not self.closed:
+            self._engine.memory.require_closable()
             with contextlib.suppress(GpuAllocError):  # its context is lost
                 leaks = self.leaks() if self.debug else None
-        self._memory = None
-        run_finalisers()
+        try:
+            self._engine.close()
+        finally:
+            run_finalisers()
         return leaks
 
     def __enter__(self) -> "Heap":
-        self._open_memory()
+        self._keep_mapped()
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
-        state = f", max_size={format_size(self._max_size)}" if self._growing else ""
+        state = f", max_size={format_size(self._engine.max_size)}" if self._engine.growing else ""
         state += ", strategy='circular'" * (self.strategy == "circular")
         state += ", debug=True" * self.debug + ", closed" * self.closed
         return f"<gpualloc.Heap of {format_size(self.size)}, backend={self._backend!r}{state}>"
@@ -549,8 +529,8 @@ class Heap(KernelArgument):
         names = "backend", "device", "strategy", "debug", "closed"
         facts = {name: str(getattr(self, name)) for name in names}
         facts["page size"] = format_size(self.page_size)
-        if self._growing:
-            facts["max size"] = format_size(self._max_size)
+        if self._engine.growing:
+            facts["max size"] = format_size(self._engine.max_size)
         settings = tables.facts("gpualloc.Heap", facts.items())
         return settings + ("" if self.closed else self.occupancy()._repr_html_())
 
@@ -558,96 +538,10 @@ class Heap(KernelArgument):
         raise TypeError("a heap cannot be pickled or copied: its addresses belong to this process")
 
     def _require_usable(self) -> None:
-        self._open_memory().require_usable_by_kernels()
-        if self._growing:
-            self._growing.before_launch()
-
-    def _open_memory(self) -> Memory:
-        memory = self._memory
-        if memory is None:
-            raise HeapClosedError("the heap has been closed")
-        return memory
+        self._engine.require_usable_by_kernels()
 
     def _keep_mapped(self) -> object:
-        return self._open_memory()
-
-    def _access(self, stream: Any, entry: Entry = Entry.PLAIN) -> AbstractContextManager[Access]:
-        """The caller holds the lock."""
-        growing = self._growing
-        if growing:
-            self._open_memory()
-            growing.before_launch()
-        is_unsettled = growing is not None and not growing.is_settled
-        # A debug heap reads its blocks' own bytes, so it waits for every stream.
-        if (self._abandoned or is_unsettled) and entry != Entry.CAPTURABLE:
-            with self._open_memory().access(stream, all_streams=self.debug) as memory:
-                if growing and not growing.is_settled:
-                    memory.uninterrupted(lambda: growing.settle(memory))
-                while self._abandoned:
-                    freeing, epoch = self._abandoned[0]
-                    if epoch == self._epoch:
-                        freeing.make(memory, self)
-                    self._abandoned.popleft()
-        access: AbstractContextManager[Access] = self._open_memory().access(
-            stream, entry, self.debug
-        )
-        return access
-
-    @locked
-    def _allocate(
-        self, nbytes: int, stream: Any, prepare: Callable[[Access, int], None] | None = None
-    ) -> int:
-        """A new block's address. If this or `prepare` raises, the block is not lost."""
-        keeper, calls = self._keeper, list[Call]()
-        try:
-            with self._access(stream) as memory:
-                while not (address := self._try_to_allocate(memory, nbytes, calls)):
-                    self._grow_or_raise(memory, nbytes)
-                if isinstance(keeper, DebugKeeper):
-                    keeper.credit_to_host(memory, address)
-                if prepare:
-                    prepare(memory, address)
-            return address
-        except BaseException:
-            for call in calls:
-                if call.result:
-                    self._abandoned.append((self._freeing(call.result), self._epoch))
-            raise
-
-    def _try_to_allocate(self, memory: Access, nbytes: int, made: list[Call]) -> int:
-        """Each call is added to `made` before it is made."""
-        keeper, operation = self._keeper, KINDS[self._kind].operations.host_malloc
-        calls = keeper.quick_calls(nbytes) if isinstance(keeper, ScatterKeeper) else []
-        calls.append(Call(operation, min(nbytes, INT64_MAX)))
-        made += calls
-        return next(filter(None, (call.make(memory, self) for call in calls)), 0)
-
-    def _grow_or_raise(self, memory: Access, nbytes: int) -> None:
-        cause = ""
-        if growing := self._growing:
-            needed = frame_bytes(nbytes) if self.debug else nbytes
-            try:
-                return memory.uninterrupted(lambda: growing.grow_for(memory, needed))
-            except HeapExhaustedError as error:
-                cause = str(error)
-        now = self._keeper.occupancy(memory, self.size, 0)
-        raise HeapExhaustedError(
-            f"cannot allocate {nbytes} bytes: {format_size(now.free_bytes)} is free, "
-            f"and the largest free block is {format_size(now.largest_free_block)}"
-            + advice(nbytes, cause, now)
-        )
-
-    def _explain_failure(self, memory: Access, nbytes: int) -> str:
-        if nbytes < 0:
-            return ""
-        cause = self._growing.why_it_did_not_grow(nbytes) if self._growing else ""
-        is_paged = self._strategy == "scatter"
-        return advice(
-            nbytes, cause, self._keeper.occupancy(memory, self.size, 0) if is_paged else None
-        )
-
-    def _freeing(self, p: int) -> Call:
-        return Call(KINDS[self._kind].operations.host_free, p)
+        return self._engine.memory
 
     def _inside_a_block(
         self, memory: Access, p: int, nbytes: int, read_as: np.dtype[Any] | None = None
@@ -657,10 +551,19 @@ class Heap(KernelArgument):
         if p not in block:
             raise ValueError(f"{p:#x} is not inside a live block of this heap")
         if read_as is not None and p == block.start:
-            refuse_header(memory, self._epoch, p, len(block), read_as)
+            refuse_header(memory, self._engine.epoch, p, len(block), read_as)
         if p + nbytes > block.stop:
             raise ValueError(
                 f"{nbytes} bytes at {p:#x} pass the end of its block, "
                 f"which has {len(block)} bytes from {block.start:#x}"
             )
         return p
+
+
+def require_gpu_heap(h: Heap, function_name: str) -> None:
+    """Raise unless `h` is an open heap on the current GPU."""
+    if not isinstance(h, Heap):
+        raise TypeError(f"{function_name}() takes a heap, not {type(h).__name__}")
+    if h.backend != "cuda":
+        raise TypeError(f"{function_name}() needs a heap on a GPU, not backend={h.backend!r}")
+    h._require_usable()

@@ -42,7 +42,7 @@ def heap_jit(h: Heap, **options: Any) -> Callable[[Callable[..., None]], Any]:
     """
     if not isinstance(h, Heap):
         raise TypeError(f"heap_jit() takes a heap, as in @heap_jit(h), not {type(h).__name__}")
-    h._open_memory()
+    h._keep_mapped()
     if h.backend == "cpu":
         raise TypeError("heap_jit() makes CUDA kernels, but the heap has backend='cpu'")
     if options.get("cache") or options.get("device"):

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .._base.errors import (
     EmptyPopError,
     GpuAllocError,
@@ -64,6 +67,7 @@ _STRAY_WRITES = {
 
 
 Raised = dict[int, report.Tally]
+TALLIES = report.CORRUPTION, report.MISUSE, report.FAILURES
 _NONE = report.Tally(0, 0, 0, 0)
 
 
@@ -74,32 +78,53 @@ class Incidents:
         self._origin = origin
         self.raised: Raised = {}
         """Each tally as it stood when its error was last raised."""
+        self._told = dict[int, int]()
+        """For each tally, how many of its incidents the user has learnt of in another way."""
+
+    def acknowledge_failures(self, memory: Access) -> None:
+        self._told[report.FAILURES] = self.total(memory, report.FAILURES)
+
+    def take_untold(self, memory: Access, explain: Callable[[int], str]) -> list[GpuAllocError]:
+        """An error for each tally with incidents that nothing has reported."""
+        record, errors = self._record(memory), []
+        for tally in TALLIES:
+            found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
+            if found.total > max(old.total, self._told.get(tally, 0)):
+                errors.append(_error(tally, found, old, explain))
+                self._told[tally] = found.total
+        return errors
 
     def total(self, memory: Access, tally: int) -> int:
-        return self._read(memory, tally).total
+        return report.parse(self._record(memory), tally).total
 
     def find_new(
-        self, memory: Access, tallies: list[int], explain: Callable[[int], str]
+        self, memory: Access, tallies: tuple[int, ...], explain: Callable[[int], str]
     ) -> tuple[list[GpuAllocError], Raised]:
         """An error for the first of these tallies that has new incidents, if any does.
 
         Also returns what `raised` becomes as that error is raised. `explain` gives advice on a size
         that was refused.
         """
+        record = self._record(memory)
         for tally in tallies:
-            found, old = self._read(memory, tally), self.raised.get(tally, _NONE)
-            if count := found.total - old.total:
-                if tally == report.FAILURES:
-                    error = _failures(count, found.value, found.size - old.size, explain)
-                else:
-                    error = (_misuse if tally == report.MISUSE else _corruption)(count, *found[1:])
-                for address in report.flag_addresses(self._origin, tally):
-                    memory.zero(address, 8)
+            found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
+            if found.total != old.total:
+                error = _error(tally, found, old, explain)
+                memory.zero(report.flag_address(self._origin, tally), 8)
                 return [error], self.raised | {tally: found}
         return [], self.raised
 
-    def _read(self, memory: Access, tally: int) -> report.Tally:
-        return report.parse(memory.read(self._origin - report.BYTES, report.BYTES), tally)
+    def _record(self, memory: Access) -> NDArray[np.uint8]:
+        return memory.read(self._origin - report.BYTES, report.BYTES)
+
+
+def _error(
+    tally: int, found: report.Tally, old: report.Tally, explain: Callable[[int], str]
+) -> GpuAllocError:
+    count = found.total - old.total
+    if tally == report.FAILURES:
+        return _failures(count, found.value, found.size - old.size, explain)
+    return (_misuse if tally == report.MISUSE else _corruption)(count, *found[1:])
 
 
 def _corruption(count: int, kind: int, address: int, size: int) -> GpuAllocError:
@@ -122,14 +147,15 @@ def _failures(count: int, first: int, refused: int, explain: Callable[[int], str
     )
 
 
-def advice(nbytes: int, why_it_did_not_grow: str, now: Occupancy | None) -> str:
+def advice(nbytes: int, why_it_did_not_grow: str, now: Occupancy | None, grows: bool) -> str:
     """Sentences to add to the error for a request of `nbytes` that got no memory."""
     text = f". The heap did not grow: {why_it_did_not_grow}" if why_it_did_not_grow else ""
     if now and now.largest_free_block < nbytes < now.size and now.free_slot_bytes >= now.size // 10:
+        cure = "a smaller page_size"
+        cure = cure if grows else f"a larger heap, {cure}, or strategy='circular'"
         text += (
             f". {format_size(now.free_slot_bytes)} of the free memory lies in pages that smaller "
-            "blocks still hold. Free those blocks, or use a larger heap, a smaller page_size, or "
-            "strategy='circular'"
+            f"blocks still hold. Free those blocks, or use {cure}"
         )
     return text
 

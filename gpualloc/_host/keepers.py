@@ -1,13 +1,17 @@
 """Reserving a new heap's memory, and making the keeper of its bookkeeping."""
 
+import warnings
 from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
+from .._base.errors import HeapExhaustedError
 from .._base.interrupts import run_finalisers, uninterrupted
 from .._base.sizes import format_size, parse_size
 from .._circular.keeper import CircularKeeper
 from .._core.handle import page_shift_of
-from .._debug.keeper import DebugKeeper, InnerKeeper
+from .._core.keeper import Keeper, StrategyKeeper
+from .._debug.keeper import DebugKeeper
 from .._linked.kinds import GUARDED
 from .._memory import Memory, Source
 from .._scatter import planning
@@ -16,7 +20,7 @@ from .._scatter.keeper import ScatterKeeper
 from .._scatter.layout import MAX_HEAP_BYTES
 
 _MIN_SIZE, _FIRST_SIZE = 1 << 20, 64 << 20
-_KEEPERS: dict[str, Callable[..., InnerKeeper]] = {
+_KEEPERS: dict[str, Callable[..., StrategyKeeper]] = {
     "scatter": ScatterKeeper,
     "circular": CircularKeeper,
 }
@@ -45,20 +49,47 @@ def check_sizes(size: int | str | None, max_size: int | str | None) -> None:
 
 class Reserved(NamedTuple):
     memory: Memory
-    keeper: InnerKeeper | DebugKeeper
+    keeper: Keeper
     growing: GrowingKeeper | None
     """The keeper, or the one that it wraps, if the heap grows."""
     max_size: int
+    why_fixed: str = ""
+    """For a heap that was meant to grow, and cannot."""
 
 
 def reserve(shape: Shape, source: Source, backend: str) -> Reserved:
     run_finalisers()
-    if shape.grows:
+    if not shape.grows:
+        return _reserve_fixed(shape, source, backend)
+    if cause := source.why_it_cannot_grow():
+        return _reserve_instead(shape, source, backend, cause)
+    try:
         return uninterrupted(lambda: _reserve_growing(shape, source, backend))
+    except HeapExhaustedError:
+        pass  # its traceback holds what was reserved
+    source.empty_idle_caches()
+    return uninterrupted(lambda: _reserve_growing(shape, source, backend))
+
+
+def _reserve_instead(shape: Shape, source: Source, backend: str, cause: str) -> Reserved:
+    """A fixed heap for one that cannot grow. By default it leaves half for the exports."""
+    least, most = _sizes_of_growing(shape, source)
+    share = Fraction(1, 2 if shape.max_size is None else 1)
+    size = max(least, min(most, source.share_of_free(share)))
+    reserved = _reserve_fixed(shape._replace(size=size, max_size=None), source, backend)
+    why = (
+        f"{cause}, so the heap cannot grow, and is fixed at {format_size(size)}. "
+        "To choose its size, call heap.init(size)"
+    )
+    warnings.warn(why, RuntimeWarning, stacklevel=5)
+    return reserved._replace(why_fixed=why)
+
+
+def _reserve_fixed(shape: Shape, source: Source, backend: str) -> Reserved:
     size = _bytes_in(shape.size, "size", source)
     memory = source.reserve(size)
 
-    def new_inner(skipped: int) -> InnerKeeper:
+    def new_inner(skipped: int) -> StrategyKeeper:
         return _KEEPERS[shape.strategy](memory.address, size, shape.page_size, backend, skipped)
 
     return Reserved(memory, _keeper(shape, new_inner, memory.address, size, backend), None, size)
@@ -72,9 +103,9 @@ def _reserve_growing(shape: Shape, source: Source, backend: str) -> Reserved:
     memory, space = source.reserve_space(max_size)
     made: list[GrowingKeeper] = []
 
-    def new_inner(skipped: int) -> InnerKeeper:
+    def new_inner(skipped: int) -> StrategyKeeper:
         h = planning.plan_growing(space, skipped, size, max_size, page_size, backend == "cuda")
-        made.append(GrowingKeeper(h, space, size, max_size, backend))
+        made.append(GrowingKeeper(h, space, size, max_size, backend, source.patience))
         return made[0]
 
     keeper = _keeper(shape, new_inner, space.address, size, backend)
@@ -103,8 +134,8 @@ def _bytes_in(given: int | str | None, name: str, source: Source) -> int:
 
 
 def _keeper(
-    shape: Shape, new_inner: Callable[[int], InnerKeeper], address: int, size: int, backend: str
-) -> InnerKeeper | DebugKeeper:
+    shape: Shape, new_inner: Callable[[int], StrategyKeeper], address: int, size: int, backend: str
+) -> Keeper:
     if shape.debug:
         guarded = GUARDED["growing" if shape.grows else shape.strategy]
         return DebugKeeper(guarded, new_inner, address, size, backend)

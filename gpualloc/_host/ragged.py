@@ -36,7 +36,6 @@ from .._memory import Access, Entry
 from .._primitives.instruction import F
 from . import csr, formats
 from .heap import Heap
-from .tenancy import Tenancy
 
 _OPEN = selecting(lambda kind: kind.writers.open)
 
@@ -93,19 +92,19 @@ class Ragged(ContainerArgument, Container):
                 f"an item takes at most {chunks.MAX_ITEMSIZE} bytes, "
                 f"but one of this dtype takes {self._dtype.itemsize}"
             )
-        self._tenancy = Tenancy(h)
-        self._lock = self._tenancy.lock
+        self._heap, self._engine = h, h._engine
+        self._lock, self._epoch = self._engine.lock, self._engine.epoch
         before, after = slabs.book_bytes(self._rows)
         self._block_bytes = before + chunks.table_bytes(self._rows) + after
 
         def prepare(memory: Access, block: int) -> None:
             memory.zero(block, self._block_bytes)
             self._block, self._table = block, block + before
-            self._freeing_the_block = self._tenancy.freeing(block)
+            self._freeing_the_block = self._engine.freeing(block)
             kind = ragged_type(h._numba_type_, numba_item(self._dtype, "Ragged"))
             ContainerArgument.__init__(self, h, (self._table, self._rows), kind)
 
-        self._tenancy.allocate(self._block_bytes, None, prepare)
+        self._engine.allocate(self._block_bytes, None, prepare)
 
     @classmethod
     def from_csr(cls, h: Heap, offsets: Any, values: Any) -> "Ragged":
@@ -344,9 +343,12 @@ class Ragged(ContainerArgument, Container):
         Returns:
             The number of items dropped since the `Ragged` was made or cleared.
         """
-        with self._tenancy.access(stream) as memory:
-            self._require_current()
-            return memory.read_words(self._table + chunks.DROPPED, 1)[0]
+        with self._engine.access(stream) as memory:
+            table = self._as_table()
+            if not memory.read_words(self._table + chunks.DROPPED, 1)[0]:
+                return 0
+            self._engine.incidents.acknowledge_failures(memory)
+            return offsets.add_up(memory, table).dropped
 
     @locked
     def lengths(self, *, stream: Any = None) -> Any:
@@ -361,8 +363,8 @@ class Ragged(ContainerArgument, Container):
         Raises:
             InvalidWriterError: A writer was never closed.
         """
-        with self._tenancy.access(stream) as memory:
-            _require_fit(True, offsets.add_up(memory, self._as_table()))
+        with self._engine.access(stream) as memory:
+            _require_closed(offsets.add_up(memory, self._as_table()))
             lengths = memory.new_result(self._rows, np.dtype(np.int64))
             memory.each(offsets.write_length, self._rows, *self._as_table()[1:], lengths.address)
             return lengths.array
@@ -395,8 +397,11 @@ class Ragged(ContainerArgument, Container):
             offsets, values = r.to_csr()
             largest = cupy.asarray(values).max()
         """
-        with self._tenancy.access(stream, Entry.AHEAD) as memory:
-            table, require_fit = self._as_table(), functools.partial(_require_fit, partial)
+        with self._engine.access(stream, Entry.AHEAD) as memory:
+            table, require_fit = (
+                self._as_table(),
+                functools.partial(self._require_fit, memory, partial),
+            )
             if out is None:
                 return pack(memory, table, self._dtype, require_fit)
             require_fit(sums := offsets.add_up(memory, table))
@@ -470,7 +475,7 @@ class Ragged(ContainerArgument, Container):
         finish(lambda: self._clear(stream))
 
     def _clear(self, stream: Any) -> None:
-        with self._tenancy.access(stream, Entry.CAPTURABLE) as memory:
+        with self._engine.access(stream, Entry.CAPTURABLE) as memory:
             self._free_rows(memory)
             memory.zero(self._block, self._block_bytes)
 
@@ -486,12 +491,12 @@ class Ragged(ContainerArgument, Container):
         finish(lambda: self._free(stream))
 
     def _free(self, stream: Any) -> None:
-        if self._freeing_the_block.result is None and not self._tenancy.ended_by():
-            with self._tenancy.access(stream) as memory:
+        if self._freeing_the_block.result is None and not self._engine.ended_since(self._epoch):
+            with self._engine.access(stream) as memory:
                 if self._table:
                     self._free_rows(memory)
                 self._table = 0
-                self._freeing_the_block.make(memory, self._tenancy.heap)
+                self._freeing_the_block.make(memory, self._heap)
         self._table = 0
 
     def __enter__(self) -> "Ragged":
@@ -513,16 +518,16 @@ class Ragged(ContainerArgument, Container):
         return self
 
     def _require_usable(self) -> None:
-        self._tenancy.require_usable_by_kernels()
+        self._engine.require_usable_by_kernels()
         self._require_current()
 
     def _keep_mapped(self) -> object:
-        return self._tenancy.keep_mapped()
+        return self._engine.memory
 
     def _require_current(self) -> None:
         if not self._table:
             raise HeapClosedError("the Ragged has been freed")
-        if self._tenancy.ended_by() == "reset":
+        if self._engine.ended_since(self._epoch) == "reset":
             raise HeapClosedError("the Ragged's memory went at its heap's reset(); make a new one")
 
     def _as_table(self) -> offsets.Table:
@@ -531,14 +536,25 @@ class Ragged(ContainerArgument, Container):
 
     def _free_rows(self, memory: Access) -> None:
         self._require_current()
-        free_each, h = KINDS[self._kind].rows.free_each, self._tenancy.heap
+        free_each, h = KINDS[self._kind].rows.free_each, self._heap
         for of_slabs, count in enumerate((self._rows, slabs.most_slabs(self._rows))):
             memory.each(free_each, count, h, self._table, self._rows, of_slabs)
 
+    def _require_fit(self, memory: Access, partial: bool, sums: offsets.Sums) -> None:
+        """Raise unless the rows are fit for an export."""
+        _require_closed(sums)
+        if sums.dropped:
+            self._engine.incidents.acknowledge_failures(memory)
+        if sums.dropped and not partial:
+            raise HeapExhaustedError(
+                f"the heap ran out, and the Ragged dropped {sums.dropped} of its items. "
+                f"{self._engine.why_it_is_full()}. Pass partial=True to export the rest"
+            )
+
     @locked
     def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        with self._tenancy.access(stream) as memory:
-            _require_fit(partial, sums := offsets.add_up(memory, self._as_table()))
+        with self._engine.access(stream) as memory:
+            self._require_fit(memory, partial, sums := offsets.add_up(memory, self._as_table()))
             out = np.empty(self._rows + 1, np.int64), np.empty(sums.total, self._dtype)
             return csr.pack_into(memory, self._as_table(), sums, self._dtype, out)
 
@@ -547,10 +563,10 @@ class Ragged(ContainerArgument, Container):
 def _load(h: Heap, cls: type[Ragged], offsets: Any, values: Any) -> Ragged:
     r = None
     try:
-        with Tenancy(h).access(None) as memory:
+        with h._engine.access(None) as memory:
             given = csr.source(memory, offsets, values)
             r = cls(h, given.offsets.array.size - 1, given.dtype)
-            csr.load(memory, h, r._as_table(), given)
+            csr.load(memory, h._engine, r._as_table(), given)
         return r
     except BaseException:
         if r is not None:
@@ -558,15 +574,9 @@ def _load(h: Heap, cls: type[Ragged], offsets: Any, values: Any) -> Ragged:
         raise
 
 
-def _require_fit(partial: bool, sums: offsets.Sums) -> None:
-    """Raise unless the rows are fit for an export."""
+def _require_closed(sums: offsets.Sums) -> None:
     if sums.open_rows:
         raise InvalidWriterError(
             f"a writer was never closed on {sums.open_rows} of the rows, such as row "
             f"{sums.an_open_row}; call w.close() on every path through the kernel"
-        )
-    if sums.dropped and not partial:
-        raise HeapExhaustedError(
-            f"the heap ran out, and the Ragged dropped {sums.dropped} of its items; "
-            "use a larger heap, or partial=True to export the rest"
         )

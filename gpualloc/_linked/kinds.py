@@ -60,6 +60,7 @@ _SCATTER = Strategy(
     scatter.free,
     scatter.block_size,
     scatter.resize,
+    scatter.may_serve,
     runs.take_next,
 )
 _CIRCULAR = Strategy(
@@ -70,6 +71,7 @@ _CIRCULAR = Strategy(
     circular.free,
     circular.block_size,
     circular.resize,
+    circular.may_serve,
 )
 _GROWING = Strategy(
     "growing",
@@ -79,6 +81,7 @@ _GROWING = Strategy(
     growing.free,
     growing.block_size,
     scatter.resize,
+    growing.may_serve,
     growing.grab,
 )
 STRATEGIES = "scatter", "circular"

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._compiler import cpu_units, tasks, units
 from .._compiler.c_abi import Capability, require_gpu_compiler
+from .._compiler.native import NATIVE
 from .._compiler.nrt import runtime_code
 from .._core.operations import times
 from . import exports
@@ -16,6 +17,8 @@ def warm(kind: str, capability: Capability | None) -> None:
     functions = [times, *_functions_in(KINDS[kind])]
     own_tasks = [task for task in tasks.TASKS if _serves(task, kind)]
     symbols = [units.SYMBOLS[each] for each in functions if each not in tasks.TASKS]
+    for function in NATIVE if kind.startswith("growing") else ():
+        cpu_units.load(units.SYMBOLS[function])
     if capability is None:
         for symbol in symbols:
             cpu_units.load(symbol)

@@ -3,6 +3,7 @@
 import enum
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from fractions import Fraction
 from typing import Any, Protocol, TypeVar
 
@@ -18,6 +19,9 @@ from .space import Space
 T = TypeVar("T")
 DEFAULT_STREAM = 0
 """The number of the stream that every thread uses unless it names another."""
+
+PATIENCE_SECONDS = 5.0
+"""How long a kernel waits for the host to grow its heap."""
 
 Work = Callable[[Any, int], int]
 """A task of a handle and a value."""
@@ -78,6 +82,9 @@ class Access(Protocol):
     def drop_spares(self) -> None:
         """Give back the memory that is kept for later results."""
 
+    def empty_idle_caches(self) -> None:
+        """Make room where the heap lives, also in other libraries. It waits for all streams."""
+
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         """A 1-d array there, to be given to the user."""
 
@@ -128,8 +135,17 @@ class Memory(Protocol):
 
     address: int
 
-    def access(self, stream: Any, entry: Entry = Entry.PLAIN, all_streams: bool = False) -> Any:
-        """Wait for work in flight, and return a context manager that yields an `Access`."""
+    def access(
+        self,
+        stream: Any,
+        entry: Entry = Entry.PLAIN,
+        all_streams: bool = False,
+        afterwards: Callable[[], None] = ...,
+    ) -> AbstractContextManager[Access]:
+        """Wait for work in flight. `afterwards` is called if the access ends well, and waited."""
+
+    def can_wait(self, seconds: float | None = None) -> bool:
+        """Whether waiting for all streams would spoil no capture, and take no longer than this."""
 
     def require_closable(self) -> None: ...
     def require_usable_by_kernels(self) -> None: ...
@@ -141,7 +157,15 @@ class Source(Protocol):
 
     device: int | None
 
+    @property
+    def patience(self) -> float:
+        """The seconds that a kernel may wait for the host."""
+
     def share_of_free(self, share: Fraction) -> int: ...
+    def empty_idle_caches(self) -> None: ...
+    def why_it_cannot_grow(self) -> str:
+        """It is empty where a heap can."""
+
     def largest_size(self) -> int:
         """The most that a heap could ever get here."""
 

@@ -8,7 +8,7 @@ from numba import cuda
 
 from .._base.errors import GpuAllocError, no_device
 from .._compiler.runtime import has_nvvm
-from .host import free_host_bytes
+from .gauges import free_host_bytes
 
 _SUCCESS, OUT_OF_MEMORY = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 
@@ -43,11 +43,21 @@ def require_compiler() -> None:
         )
 
 
+def attribute(name: str) -> int:
+    """Of the current GPU."""
+    which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(driver.cuDeviceGetAttribute(which, checked(driver.cuCtxGetDevice()))))
+
+
+def function_address(name: str) -> int:
+    """Of one of the driver's functions, as CUDA 12.0 defines it."""
+    return int(checked(driver.cuGetProcAddress(name.encode(), 12000, 0))[0])
+
+
 def free_and_total_bytes() -> tuple[int, int]:
     """The current GPU's memory."""
     free, total = map(int, checked(driver.cuMemGetInfo()))
-    integrated = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED
-    if checked(driver.cuDeviceGetAttribute(integrated, checked(driver.cuCtxGetDevice()))):
+    if attribute("INTEGRATED"):
         # Such a GPU shares the host's memory, and the driver leaves out what Linux can reclaim.
         free = min(max(free, free_host_bytes()), total)
     return free, total

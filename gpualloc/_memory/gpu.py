@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import mmap
+import time
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, TypeVar
@@ -12,12 +13,14 @@ from cuda.bindings import driver
 from numba import cuda
 
 from .._base.errors import GpuAllocError, HeapClosedError, HeapExhaustedError, no_device
-from .._base.interrupts import collect_garbage, uninterrupted, when_collected
+from .._base.interrupts import uninterrupted, when_collected
 from .._base.sizes import format_size
-from .._compiler.runtime import free_numbas_garbage
-from . import Entry, capture
+from .._compiler.runtime import linker_clash
+from . import PATIENCE_SECONDS, Entry, capture, pieces
+from .caches import empty_idle_caches
 from .driver import (
     OUT_OF_MEMORY,
+    attribute,
     checked,
     count_devices,
     free_and_total_bytes,
@@ -27,13 +30,16 @@ from .driver import (
 from .gpu_access import StreamAccess, Workspace
 from .gpu_backings import DeviceRange
 from .gpu_marks import context_event
-from .gpu_streams import Gpu
+from .gpu_streams import Gpu, InContext
 from .gpu_view import DeviceView
 from .limits import OLDEST_CAPABILITY, left_free, share_of_free
-from .space import Mailbox, Space
+from .space import Space
 
 T = TypeVar("T")
 _FOR_KERNELS = driver.CU_MEMHOSTREGISTER_DEVICEMAP
+_PATIENCE_UNDER_A_WATCHDOG = 0.5
+"""A display's watchdog ends a kernel after as little as 2 s, and a request can wait twice."""
+_NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
 _NOT_CAPTURABLE = "this call waits for the GPU, and so cannot be made"
 _ONLY_THESE = "Only kernels and Ragged.clear(stream=...) can be captured"
 
@@ -42,6 +48,8 @@ class Card:
     def __init__(self, device: int | None) -> None:
         count = count_devices()
         require_compiler()
+        if clash := linker_clash():
+            raise no_device(clash)
         if device is not None and not 0 <= device < count:
             raise ValueError(f"device={device} does not exist: GPUs are numbered 0 to {count - 1}")
         self.device: int | None = int(
@@ -51,6 +59,21 @@ class Card:
         if capability < OLDEST_CAPABILITY:
             found = ".".join(map(str, capability))
             raise no_device(f"GPU {self.device} has compute capability {found}, and 7.5 is needed")
+
+    @property
+    def patience(self) -> float:
+        has_watchdog = self._on_the_card(lambda: attribute("KERNEL_EXEC_TIMEOUT"))
+        return _PATIENCE_UNDER_A_WATCHDOG if has_watchdog else PATIENCE_SECONDS
+
+    def why_it_cannot_grow(self) -> str:
+        needs = "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED", "HOST_REGISTER_SUPPORTED"
+        if self._on_the_card(lambda: all(map(attribute, needs))):
+            return ""
+        return f"GPU {self.device} cannot map memory, as with some vGPU profiles"
+
+    def empty_idle_caches(self) -> None:
+        with cuda.gpus[self.device]:
+            empty_idle_caches()
 
     def share_of_free(self, share: Fraction) -> int:
         return self._on_the_card(lambda: share_of_free(share))
@@ -62,26 +85,25 @@ class Card:
         return self._on_the_card(lambda: self._reserve_space(nbytes))
 
     def _reserve_space(self, nbytes: int) -> tuple["DeviceMemory", Space]:
-        mailbox = Mailbox(is_for_a_gpu=True)
         try:
-            space = Space(DeviceRange(Gpu(), nbytes), mailbox, left_free())
-            checked(driver.cuMemHostRegister(mailbox.host_address, mmap.PAGESIZE, _FOR_KERNELS))
+            space = Space(DeviceRange(Gpu(), nbytes), is_for_a_gpu=True)
+            mailbox = space.mailbox.address
+            checked(driver.cuMemHostRegister(mailbox, mmap.PAGESIZE, _FOR_KERNELS))
         except GpuAllocError as error:
             raise GpuAllocError(
                 f"GPU {self.device} cannot hold a heap that grows to {format_size(nbytes)}, since "
                 f"{error}. Give a smaller max_size, or a size and no max_size"
             ) from None
-        mailbox.address = int(checked(driver.cuMemHostGetDevicePointer(mailbox.host_address, 0)))
+        space.mailbox_address = int(checked(driver.cuMemHostGetDevicePointer(mailbox, 0)))
         # Mapped memory outlives its context, but the mailbox's registration does not.
-        anchor = _Anchor(mailbox.address, lambda: driver.cuMemHostUnregister(mailbox.host_address))
-        memory = DeviceMemory(space.address, lambda: space.nbytes, self.device, anchor, space.close)
-        return memory, space
+        anchor = _Anchor(space.mailbox_address, lambda: driver.cuMemHostUnregister(mailbox))
+        size = functools.partial(space.table.__getitem__, pieces.NBYTES)
+        return DeviceMemory(space.address, size, self.device, anchor, space.close), space
 
     def reserve(self, nbytes: int) -> "DeviceMemory":
         memory = self._on_the_card(lambda: self._try_to_reserve(nbytes))
         if memory is None:
-            collect_garbage()
-            self._on_the_card(free_numbas_garbage)
+            self.empty_idle_caches()
             memory = self._on_the_card(lambda: self._try_to_reserve(nbytes))
         if memory is None:
             free, total = self._on_the_card(free_and_total_bytes)
@@ -170,12 +192,33 @@ class DeviceMemory:
         if is_seen:
             raise capture.refusal("a heap cannot be closed", "Keep it for as long as the graph")
 
+    def can_wait(self, seconds: float | None = None) -> bool:
+        with contextlib.suppress(GpuAllocError):  # the context is lost
+            self._require_mapped()
+            with InContext(int(self._context)):
+                if capture.sees_a_capture():
+                    return False
+                if seconds is None or self._all_work is None:
+                    return True
+                checked(driver.cuCtxRecordEvent(self._context, self._all_work))
+                deadline = time.monotonic() + seconds
+                while driver.cuEventQuery(self._all_work)[0] == _NOT_READY:
+                    if time.monotonic() > deadline:
+                        return False
+                    time.sleep(0.001)
+                return True
+        return False
+
     def access(
-        self, stream: Any, entry: Entry = Entry.PLAIN, all_streams: bool = False
+        self,
+        stream: Any,
+        entry: Entry = Entry.PLAIN,
+        all_streams: bool = False,
+        afterwards: Callable[[], None] = lambda: None,
     ) -> StreamAccess:
         handle = None if stream is None else stream_handle(stream)
         self._require_mapped()
-        access = StreamAccess(self._workspace)
+        access = StreamAccess(self._workspace, afterwards)
         try:
             if int(current := checked(driver.cuCtxGetCurrent())) != int(self._context):
                 access.undo.append(lambda: driver.cuCtxSetCurrent(current))

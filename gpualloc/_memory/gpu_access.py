@@ -13,6 +13,7 @@ from .._base.interrupts import uninterrupted
 from .._compiler.handle_type import KernelArgument
 from .._compiler.tasks import as_words
 from . import Ints, Located, T, Work
+from .caches import empty_idle_caches
 from .driver import checked
 from .gpu_results import Loan, Results
 from .gpu_streams import InContext
@@ -40,8 +41,8 @@ class Workspace:
 class StreamAccess:
     lanes = 32
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._results = workspace, workspace.results
+    def __init__(self, workspace: Workspace, afterwards: Callable[[], None]) -> None:
+        self._workspace, self._results, self._afterwards = workspace, workspace.results, afterwards
         self.mailbox, self.stream, self.is_captured = workspace.mailbox_words, 0, False
         self.undo: list[Callable[[], Any]] = []
         """What puts the thread back as it was."""
@@ -50,13 +51,15 @@ class StreamAccess:
     def __enter__(self) -> "StreamAccess":
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, error: object, *details: object) -> None:
         try:
             self.wait()
             while self._temporaries:
                 self._results.give_back_idle(self._temporaries.pop())
         finally:
             self.leave()
+        if error is None and not self.is_captured:
+            self._afterwards()
 
     def leave(self) -> None:
         while self.undo:
@@ -135,16 +138,18 @@ class StreamAccess:
         return uninterrupted(in_this_context)
 
     def new_bytes(self, nbytes: int) -> int:
-        self._temporaries.append(loan := self._results.take(nbytes))
+        self._temporaries.append(loan := self._results.take(nbytes, anywhere=True))
         return loan.address
 
     def scratch(self, nbytes: int) -> int:
         if self._workspace.scratch is None or self._workspace.scratch.size < nbytes:
-            self._workspace.scratch = self._results.take(nbytes)
+            self._workspace.scratch = self._results.take(nbytes, anywhere=True)
         return self._workspace.scratch.address
 
     def drop_spares(self) -> None:
         self._results.drop_spares()
+
+    empty_idle_caches = staticmethod(empty_idle_caches)
 
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         loan = self._results.take(length * dtype.itemsize)
@@ -160,6 +165,6 @@ class StreamAccess:
                 array = array.view(dtype)  # Numba's array interface leaves out a record's fields
             return Located(lambda: array, int(array.__cuda_array_interface__["data"][0]))
         array = np.ascontiguousarray(given)
-        self._temporaries.append(loan := self._results.take(array.nbytes))
+        self._temporaries.append(loan := self._results.take(array.nbytes, anywhere=True))
         self.write(loan.address, array)
         return Located(lambda: loan.array(array.shape, array.dtype), loan.address)

@@ -1,6 +1,8 @@
 """The driver's calls that reserve device, pinned and managed memory."""
 
 import contextlib
+import ctypes
+import struct
 from typing import Any
 
 from cuda.bindings import driver
@@ -8,23 +10,29 @@ from cuda.bindings import driver
 from .._base.errors import GpuAllocError
 from .._base.interrupts import when_collected
 from .._base.sizes import round_up
+from . import backing
 from .driver import (
     OUT_OF_MEMORY,
+    attribute,
     checked,
     count_devices,
     device_memory_properties,
     free_and_total_bytes,
+    function_address,
     mapping_granule,
 )
+from .gauges import free_host_bytes
 from .gpu_streams import Gpu
-from .host import free_host_bytes
+from .limits import left_free
 
 _MAPPED_EVERYWHERE = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+_PROPERTIES_BYTES = 32
+"""The size of a `CUmemAllocationProp`."""
 _CARDS_OF_ADDRESSES = 4
 """Gaps that trimming leaves take addresses too."""
 
 
-class _OnCard:
+class Device:
     granule = 2 << 20
 
     def __init__(self, gpu: Gpu) -> None:
@@ -34,8 +42,6 @@ class _OnCard:
         with self._gpu.current():
             return free_and_total_bytes()[0]
 
-
-class Device(_OnCard):
     def reserve(self, nbytes: int) -> int:
         if nbytes > self.available():
             return 0
@@ -79,53 +85,65 @@ class Pinned(Device):
         driver.cuMemFreeHost(address)
 
 
-class DeviceRange(_OnCard):
+class DeviceRange(backing.Backing):
     """Making one raises `GpuAllocError` where the driver has no virtual memory management."""
 
     def __init__(self, gpu: Gpu, nbytes: int | None = None) -> None:
-        super().__init__(gpu)
-        self._properties = device_memory_properties(gpu.number)
-        self._access = _read_and_write(gpu.number)
+        self._gpu = gpu
+        with gpu.current():
+            granule = mapping_granule(gpu.number)
+            size = round_up(nbytes or _CARDS_OF_ADDRESSES * free_and_total_bytes()[1], granule)
+            start = int(checked(driver.cuMemAddressReserve(size, granule, 0, 0)))
+            when_collected(self, lambda: driver.cuMemAddressFree(start, size))
+            super().__init__(f"GPU {gpu.number}", granule, range(start, start + size))
+            is_integrated, lender = attribute("INTEGRATED"), _host_memory_properties()
         # Enabling peer access covers plain allocations, but mapped memory must be granted.
-        self._peers = [
-            _read_and_write(other)
+        users = [gpu.number] + [
+            other
             for other in range(count_devices())
             if other != gpu.number and checked(driver.cuDeviceCanAccessPeer(other, gpu.number))
         ]
-        with gpu.current():
-            self.granule = mapping_granule(gpu.number)
-            size = round_up(nbytes or _CARDS_OF_ADDRESSES * free_and_total_bytes()[1], self.granule)
-            start = int(checked(driver.cuMemAddressReserve(size, 0, 0, 0)))
-        self.addresses = range(start, start + size)
-        when_collected(self, lambda: driver.cuMemAddressFree(start, size))
+        self.use_driver(function_address)
+        words = self.words
+        words[backing.CONTEXT], words[backing.IS_INTEGRATED] = gpu.handle, is_integrated
+        words[backing.ACCESS_COUNT], words[backing.LEFT_FREE] = len(users), left_free()
+        words.point(backing.ACCESSES, b"".join(map(_read_and_write, users)))
+        words.point(backing.PROPERTIES, _as_bytes(device_memory_properties(gpu.number)))
+        if lender is not None and not is_integrated:
+            words.point(backing.HOST_PROPERTIES, _as_bytes(lender))
+
+    def available(self) -> int:
+        with self._gpu.current():
+            return free_and_total_bytes()[0]
 
     def map(self, address: int, nbytes: int) -> bool:
         with self._gpu.current():
-            result = driver.cuMemCreate(nbytes, self._properties, 0)
-            if result[0] == OUT_OF_MEMORY:
-                return False
-            memory = checked(result)
-            result = driver.cuMemMap(address, nbytes, 0, memory, 0)
-            driver.cuMemRelease(memory)  # it now lasts as long as its mapping
-            if result[0] == driver.CUresult.CUDA_SUCCESS:
-                result = driver.cuMemSetAccess(address, nbytes, [self._access], 1)
-                if result[0] != driver.CUresult.CUDA_SUCCESS:
-                    driver.cuMemUnmap(address, nbytes)
-            if result[0] == driver.CUresult.CUDA_SUCCESS:
-                for peer in self._peers:  # a GPU can have only so many, so this may fail
-                    driver.cuMemSetAccess(address, nbytes, [peer], 1)
-        if result[0] == OUT_OF_MEMORY:
-            return False
-        checked(result)
-        return True
-
-    def release(self, address: int, nbytes: int) -> None:
-        driver.cuMemUnmap(address, nbytes)  # mappings belong to no context, and outlive it
+            is_mapped = backing.map_memory(self.words.address, address, nbytes, False)
+        if (status := self.words[backing.STATUS]) != backing.OUT_OF_MEMORY:
+            checked((driver.CUresult(status),))
+        return is_mapped
 
 
-def _read_and_write(device: int) -> Any:
-    access = driver.CUmemAccessDesc()
-    access.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    access.location.id = device
-    access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-    return access
+def _host_memory_properties() -> Any:
+    """For the host's memory in the current GPU's addresses, or None if the driver is too old."""
+    version, kinds = checked(driver.cuDriverGetVersion()), driver.CUmemLocationType
+    properties = device_memory_properties(0)
+    if version >= 13000:
+        properties.location.type = kinds.CU_MEM_LOCATION_TYPE_HOST
+    elif version >= 12020:
+        properties.location.type = kinds.CU_MEM_LOCATION_TYPE_HOST_NUMA
+        properties.location.id = max(attribute("HOST_NUMA_ID"), 0)
+    else:
+        return None
+    return properties
+
+
+def _as_bytes(properties: Any) -> bytes:
+    return ctypes.string_at(properties.getPtr(), _PROPERTIES_BYTES)
+
+
+def _read_and_write(device: int) -> bytes:
+    """A `CUmemAccessDesc`."""
+    location = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    return struct.pack("3i", int(location), device, int(flags))

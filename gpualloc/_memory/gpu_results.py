@@ -8,10 +8,11 @@ import numpy as np
 from numba import cuda
 
 from .._base.errors import HeapExhaustedError
-from .._base.interrupts import collect_garbage
 from .._base.sizes import format_size, round_up
 from .._compiler.runtime import CudaAPIError, free_numbas_garbage
+from . import caches
 from .driver import OUT_OF_MEMORY, free_and_total_bytes
+from .gauges import free_host_bytes
 from .gpu_view import DeviceView
 
 _MOST_SPARES, _SMALLEST = 8, 1 << 16
@@ -41,6 +42,7 @@ class Results:
         self._context = cuda.current_context()
         self._spares: dict[int, tuple[Any, int]] = {}
         """By address: the memory, and the number of waits begun when it came back."""
+        caches.register(self)
 
     def wait_for_the_device(self, wait: Callable[[], Any]) -> None:
         if len(self._spares) > _MOST_SPARES:
@@ -49,14 +51,22 @@ class Results:
         wait()
         self._waits_ended = self._waits_begun
 
-    def take(self, nbytes: int) -> Loan:
+    def take(self, nbytes: int, anywhere: bool = False) -> Loan:
+        """With `anywhere`, the host's memory will do if the GPU has no room."""
         nbytes = max(nbytes, _SMALLEST)
-        memory = self._take_spare(nbytes)
+        # A little more lets the memory serve a slightly larger result too.
+        roomy = round_up(nbytes, 1 << nbytes.bit_length() - 5)
+        memory = self._take_spare(nbytes) or self._allocate(roomy)
         if memory is None:
-            try:  # A little more lets the memory serve a slightly larger result too.
-                memory = self._allocate(round_up(nbytes, 1 << nbytes.bit_length() - 5))
-            except HeapExhaustedError:
-                memory = self._allocate(nbytes)
+            caches.empty_idle_caches()
+            memory = self._allocate(roomy) or self._allocate(nbytes)
+        if memory is None and anywhere and nbytes <= free_host_bytes() // 2:
+            memory = self._context.memhostalloc(nbytes, mapped=True)
+        if memory is None:
+            free = format_size(free_and_total_bytes()[0])
+            raise HeapExhaustedError(
+                f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
+            )
         loan = Loan(self._context, int(memory.device_pointer), nbytes)
         loan.finaliser = weakref.finalize(loan, _keep, weakref.ref(self), loan.address, memory)
         loan.finaliser.atexit = False
@@ -68,23 +78,17 @@ class Results:
         No spare is given up here, since freeing one would wait for every stream.
         """
         _, _, (_, address, memory), _ = loan.finaliser.detach()
-        self._spares[address] = memory, -1
+        if not _is_on_the_host(memory):
+            self._spares[address] = memory, -1
 
-    def _allocate(self, nbytes: int, is_last_try: bool = False) -> Any:
-        """New memory from Numba. Garbage and spares are given up if it cannot be had otherwise."""
+    def _allocate(self, nbytes: int) -> Any:
+        """New memory from Numba, or None."""
         try:
             return self._context.memalloc(nbytes)
         except CudaAPIError as error:
             if error.code != OUT_OF_MEMORY:
                 raise
-        if not is_last_try:
-            collect_garbage()
-            self._spares.clear()
-            return self._allocate(nbytes, is_last_try=True)
-        free = format_size(free_and_total_bytes()[0])
-        raise HeapExhaustedError(
-            f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
-        )
+        return None
 
     def _take_spare(self, nbytes: int) -> Any:
         fitting = [
@@ -94,8 +98,11 @@ class Results:
         ]
         return self._spares.pop(min(fitting)[1], (None,))[0] if fitting else None
 
-    def drop_spares(self) -> None:
+    def _empty_cache(self) -> None:
         self._spares.clear()
+
+    def drop_spares(self) -> None:
+        self._empty_cache()
         free_numbas_garbage()
 
     def keep(self, address: int, memory: Any) -> None:
@@ -110,7 +117,11 @@ class Results:
                 self._spares.pop(each, None)
 
 
+def _is_on_the_host(memory: Any) -> bool:
+    return hasattr(memory, "host_pointer")
+
+
 def _keep(owner: "weakref.ref[Results]", address: int, memory: Any) -> None:
     """A finaliser, which can run in the middle of any other method, and on any thread."""
-    if (results := owner()) is not None:
+    if (results := owner()) is not None and not _is_on_the_host(memory):
         results.keep(address, memory)

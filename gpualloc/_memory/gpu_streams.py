@@ -4,6 +4,7 @@ A bare handle is used only during a call that names it, since its stream may be 
 other time. A stream that lives as long as its Python object is kept, and can be asked later.
 """
 
+import functools
 import os
 from typing import Any
 
@@ -13,7 +14,7 @@ from numba import cuda
 from .._base.errors import GpuAllocError, HeapClosedError
 from . import DEFAULT_STREAM, capture
 from .capture import LEGACY, PER_THREAD
-from .driver import checked, count_devices, stream_handle
+from .driver import attribute, checked, count_devices, stream_handle
 
 _MOST_KEPT_STREAMS = 256
 
@@ -55,11 +56,19 @@ class Gpu:
         handle = 0 if stream is None else stream_handle(stream)
         return handle or (LEGACY if self.has_one_default_stream else PER_THREAD)
 
-    def zero(self, address: int, nbytes: int, stream: Any) -> None:
+    @functools.cached_property
+    def shares_managed_memory(self) -> bool:
+        """If not, as on WSL2, the host crashes when it touches any while a kernel is running."""
+        with self.current():
+            return bool(attribute("CONCURRENT_MANAGED_ACCESS"))
+
+    def zero(self, address: int, nbytes: int, stream: Any, wait: bool = False) -> None:
         with self.current():
             if capture.is_capturing(handle := self.handle_of(stream)):
                 raise refusal()
             checked(driver.cuMemsetD8Async(address, 0, nbytes, handle))
+            if wait:
+                checked(driver.cuStreamSynchronize(handle))
 
     def number_of(self, stream: Any) -> int:
         """Unlike its handle, a stream's number is never given to another."""

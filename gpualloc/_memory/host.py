@@ -1,17 +1,14 @@
 """Host memory, for the CPU back end and the simulator."""
 
-import contextlib
 import ctypes
 import mmap
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from .._base.errors import HeapExhaustedError
@@ -20,46 +17,30 @@ from .._base.sizes import format_size
 from .._compiler import tasks
 from .._compiler.arrays import host_array
 from .._compiler.handle_type import KernelArgument
-from . import Entry, Ints, Located, Work
-from .space import Mailbox, Space
+from . import PATIENCE_SECONDS, Entry, Ints, Located, Work
+from .backing import Backing
+from .gauges import free_host_bytes
+from .space import Space
 
 _INDICES_AT_ONCE = 1024
 _READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-_LIMITS = {
-    "": ("memory.max", "anon"),
-    "memory": ("memory.limit_in_bytes", "total_rss"),
-}
-"""For cgroups of version 2 and 1: the controller, the limit's file, and the figure that is held."""
-
-
-def free_host_bytes(root: Path = Path("/")) -> int:
-    """The memory that this process could take now, within the limits of its container or job."""
-    free, lines = int(psutil.virtual_memory().available), []
-    with contextlib.suppress(OSError):
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    for _, controller, path in (line.split(":", 2) for line in lines):
-        if controller in _LIMITS:
-            limit, held = _LIMITS[controller]
-            for group in (Path(path), *Path(path).parents):
-                folder = root / "sys/fs/cgroup" / controller / group.relative_to("/")
-                with contextlib.suppress(OSError, KeyError, ValueError):  # it has no limit
-                    figures = dict(
-                        map(str.split, (folder / "memory.stat").read_text().splitlines())
-                    )
-                    free = min(free, int((folder / limit).read_text()) - int(figures[held]))
-    return free
 
 
 class HostSource:
     device: int | None = None
+    patience = PATIENCE_SECONDS
 
     def __init__(self, compiled: bool) -> None:
         self._compiled = compiled
 
     def share_of_free(self, share: Fraction) -> int:
         return int(share * free_host_bytes())
+
+    def why_it_cannot_grow(self) -> str:
+        return ""
+
+    def empty_idle_caches(self) -> None:
+        collect_garbage()
 
     def largest_size(self) -> int:
         return free_host_bytes()
@@ -72,8 +53,9 @@ class HostSource:
                 f"cannot reserve {format_size(nbytes)} of addresses ({error.strerror}): "
                 "give a smaller max_size"
             ) from None
-        space = Space(_HostRange(memory.mapping, memory.address), Mailbox(False), left_free=0)
-        when_collected(memory, space.close)
+        addresses = range(memory.address, memory.address + nbytes)
+        space = Space(Backing("the host", mmap.PAGESIZE, addresses), is_for_a_gpu=False)
+        when_collected(memory, lambda mapping=memory.mapping: space.close())  # type: ignore[misc]
         return memory, space
 
     def reserve(self, nbytes: int) -> "HostMemory":
@@ -92,31 +74,23 @@ class HostSource:
         )
 
 
-class _HostRange:
-    name, granule = "the host", mmap.PAGESIZE
-
-    def __init__(self, mapping: mmap.mmap, address: int) -> None:
-        self._mapping, self.addresses = mapping, range(address, address + len(mapping))
-
-    def available(self) -> int:
-        return free_host_bytes()
-
-    def map(self, address: int, nbytes: int) -> bool:
-        return bool(_protect(address, nbytes, _READ_AND_WRITE) == 0)
-
-    def release(self, address: int, nbytes: int) -> None:
-        """It stays readable, so that looking at a view of a freed block cannot crash Python."""
-        self._mapping.madvise(mmap.MADV_DONTNEED, address - self.addresses.start, nbytes)
-
-
 class HostMemory:
     def __init__(self, nbytes: int, compiled: bool, is_usable: bool = True) -> None:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         self.mapping = mmap.mmap(-1, nbytes, flags, _READ_AND_WRITE if is_usable else 0)
         self._compiled, self.address = compiled, np.frombuffer(self.mapping, np.uint8).ctypes.data
 
-    def access(self, stream: Any, entry: Entry = Entry.PLAIN, all_streams: bool = False) -> Any:
-        return contextlib.nullcontext(HostAccess(self._compiled))
+    def access(
+        self,
+        stream: Any,
+        entry: Entry = Entry.PLAIN,
+        all_streams: bool = False,
+        afterwards: Callable[[], None] = lambda: None,
+    ) -> "HostAccess":
+        return HostAccess(self._compiled, afterwards)
+
+    def can_wait(self, seconds: float | None = None) -> bool:
+        return True
 
     def require_usable_by_kernels(self) -> None:
         pass
@@ -132,9 +106,16 @@ class HostAccess:
 
     lanes = 1
 
-    def __init__(self, compiled: bool) -> None:
+    def __init__(self, compiled: bool, afterwards: Callable[[], None] = lambda: None) -> None:
         self._compiled, self.mailbox = compiled, (ctypes.c_int64 * 1)()
-        self._temporaries: list[Any] = []
+        self._afterwards, self._temporaries = afterwards, list[Any]()
+
+    def __enter__(self) -> "HostAccess":
+        return self
+
+    def __exit__(self, error: object, *details: object) -> None:
+        if error is None:
+            self._afterwards()
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         return host_array(address, (nbytes,), np.dtype(np.uint8)).copy()
@@ -194,6 +175,7 @@ class HostAccess:
         pass
 
     drop_spares = wait
+    empty_idle_caches = staticmethod(collect_garbage)
     uninterrupted = staticmethod(uninterrupted)
 
     def new_bytes(self, nbytes: int) -> int:

@@ -1,74 +1,110 @@
-"""The one thread that answers the kernels of all growing heaps.
+"""The thread that answers a growing heap's kernels.
 
-A kernel cannot wake the host, so the thread looks at each heap's mailbox in turn, and sleeps in
-between. It runs only while there is such a heap.
+It runs a native function and is unknown to Python, so nothing that Python does can delay it. It is
+stopped for a fork, so that the child finds no heap half grown, and at exit, before the driver goes.
 """
 
-import _thread
-import contextlib
+import atexit
+import ctypes
 import os
-import threading
-import time
-from collections.abc import Callable
 
-Poll = Callable[[], bool]
-"""Answers a request if there is one, and returns whether there was."""
+from .._base.errors import GpuAllocError
+from .._compiler.native import compiled, entry_of, native
+from .._compiler.registry import device
+from .._compiler.signatures import Function
+from .._primitives.atomics import exchange_acq_rel, load_acquire, store_release
+from .._primitives.foreign import pthread_create, pthread_join
+from .._primitives.lanes import sleep
+from .._primitives.words import load, store
+from .words import Words
 
-_IDLE_SLEEP, _BUSY_SLEEP, _BUSY_POLLS = 0.002, 0.0001, 200
-"""One request tends to be followed by more, so for a while the thread then looks more often."""
-_polls: dict[Poll, bool] = {}
-"""With each, whether it is still to be called in a forked child."""
-_running, _polling = threading.Lock(), threading.RLock()
-
-
-def add(poll: Poll, survives_fork: bool) -> None:
-    _polls[poll] = survives_fork
-    ensure_running()
+_LOCK, _THREAD, _IS_STOPPING, _ROUTINE, ARGUMENT, _BYTES = range(0, 48, 8)
+_open: set["Server"] = set()
+_has_exited = False
 
 
-def remove(poll: Poll) -> None:
-    _polls.pop(poll, None)
+@device
+def is_stopping(server: int) -> bool:
+    """A routine is given `server`, and returns soon after this becomes true."""
+    return load_acquire(server + _IS_STOPPING) != 0
 
 
-def is_needed() -> bool:
-    """Whether any growing heap is open."""
-    return bool(_polls)
+@native
+@device
+def _set_running(server: int, is_wanted: int) -> int:
+    """Returns an error's number, or 0."""
+    while exchange_acq_rel(server + _LOCK, 1) != 0:
+        sleep()
+    error, routine = 0, load(server + _ROUTINE)
+    if is_wanted != 0 and routine != 0 and load(server + _THREAD) == 0:
+        store_release(server + _IS_STOPPING, 0)
+        error = pthread_create(server + _THREAD, 0, routine, server)
+    if is_wanted == 0 and load(server + _THREAD) != 0:
+        store_release(server + _IS_STOPPING, 1)
+        pthread_join(load(server + _THREAD), 0)
+    if is_wanted == 0 or error != 0:
+        store(server + _THREAD, 0)
+    store_release(server + _LOCK, 0)
+    return error
 
 
-def ensure_running() -> None:
-    """The thread does not outlive a fork, so each use of a heap calls this."""
-    if not _running.locked():
-        with contextlib.suppress(RuntimeError):  # no thread can start while Python shuts down
-            _thread.start_new_thread(_run, ())
+class Server:
+    def __init__(self, survives_fork: bool) -> None:
+        self._survives_fork, self._words = survives_fork, Words(_BYTES)
+
+    def serve(self, routine: Function, argument: Words) -> None:
+        """Run a native function until `close`. It finds the address of these words at ARGUMENT."""
+        self._words.point(ARGUMENT, argument)
+        self._words[_ROUTINE] = entry_of(routine)
+        _open.add(self)
+        self.ensure_running()
+
+    def ensure_running(self) -> None:
+        if self._words[_THREAD]:
+            return
+        if _has_exited:  # nothing will stop it again, so its words must never go
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        if error := compiled(_set_running)(self._words.address, True):
+            raise GpuAllocError(f"cannot start the thread that grows a heap: {os.strerror(error)}")
+
+    def stop(self) -> None:
+        """Until the next `ensure_running`."""
+        if self in _open:
+            compiled(_set_running)(self._words.address, False)
+
+    def close(self) -> None:
+        self._words[_ROUTINE] = 0
+        self.stop()
+        _open.discard(self)
 
 
-def _run() -> None:
-    while _polls and _running.acquire(blocking=False):
-        try:
-            _poll_while_needed()
-        finally:
-            _running.release()
+@atexit.register
+def _stop_all() -> None:
+    global _has_exited
+    _has_exited = True
+    for server in _open.copy():
+        server.stop()
 
 
-def _poll_while_needed() -> None:
-    busy_polls = 0
-    while _polls:
-        with _polling:
-            was_asked = sum(poll() for poll in _polls.copy())
-        busy_polls = _BUSY_POLLS if was_asked else max(busy_polls - 1, 0)
-        time.sleep(_BUSY_SLEEP if busy_polls else _IDLE_SLEEP)
+def _before_fork() -> None:
+    for server in _open.copy():
+        if server._survives_fork:
+            server.stop()
 
 
-def _start_afresh() -> None:
-    global _running, _polling
-    _running, _polling = threading.Lock(), threading.RLock()
-    for poll in [poll for poll, survives_fork in _polls.items() if not survives_fork]:
-        remove(poll)
+def _in_the_parent() -> None:
+    for server in _open.copy():
+        server.ensure_running()
 
 
-# A fork waits for the answer in progress, so that the child finds no heap half grown.
+def _in_the_child() -> None:
+    """A heap on the CPU gets its thread back when it is next used."""
+    for server in _open.copy():
+        server._words[_LOCK] = server._words[_THREAD] = 0
+        if not server._survives_fork:
+            server.close()
+
+
 os.register_at_fork(
-    before=lambda: _polling.acquire(),
-    after_in_parent=lambda: _polling.release(),
-    after_in_child=_start_afresh,
+    before=_before_fork, after_in_parent=_in_the_parent, after_in_child=_in_the_child
 )

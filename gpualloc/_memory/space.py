@@ -1,104 +1,50 @@
-"""A growing heap's addresses, and the pieces of memory that are mapped there."""
+"""A growing heap's addresses, with the memory that is mapped there and its kernels' mailbox."""
 
 import ctypes
 import mmap
-import threading
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import NamedTuple
 
-from .._base.sizes import round_up
-from . import serving
+from . import pieces
+from .backing import Backing
+from .serving import Server
+from .words import Words
 
-
-class Mappable(Protocol):
-    """A range of addresses, in which memory is mapped as it is needed."""
-
-    name: str
-    granule: int
-    addresses: range
-
-    def available(self) -> int: ...
-    def release(self, address: int, nbytes: int) -> None: ...
-    def map(self, address: int, nbytes: int) -> bool: ...
+_MOST_PIECES, _SMALLEST_PAGE = 1 << 17, 4096
 
 
-class Mailbox:
-    """A page of the host's memory, for words that it exchanges with a running kernel."""
-
-    def __init__(self, is_for_a_gpu: bool) -> None:
-        # After a fork, a private page could be copied, and the GPU be left with the old one.
-        sharing = mmap.MAP_SHARED if is_for_a_gpu else mmap.MAP_PRIVATE
-        page = mmap.mmap(-1, mmap.PAGESIZE, flags=sharing | mmap.MAP_ANONYMOUS)
-        self._words = (ctypes.c_int64 * (mmap.PAGESIZE // 8)).from_buffer(page)
-        self.is_for_a_gpu = is_for_a_gpu
-        self.host_address = self.address = ctypes.addressof(self._words)
-        """Where kernels find it."""
-
-    def __getitem__(self, offset: int) -> int:
-        return int(self._words[offset // 8])
-
-    def __setitem__(self, offset: int, word: int) -> None:
-        self._words[offset // 8] = word
+class Piece(NamedTuple):
+    start: int
+    stop: int
+    marks: int
 
 
 class Space:
-    """Whoever maps or releases holds `lock`, and never waits for a kernel meanwhile."""
-
-    def __init__(self, backing: Mappable, mailbox: Mailbox, left_free: int) -> None:
-        """Mapping stops short of the backing's last `left_free` bytes."""
-        self._backing, self.mailbox, self._left_free = backing, mailbox, left_free
-        self.address, self.granule, self.name = (
-            backing.addresses.start,
-            backing.granule,
-            backing.name,
-        )
-        self.lock, self.pieces, self.nbytes = threading.Lock(), set[range](), 0
-        self.is_closed = False
-        self._poll: serving.Poll | None = None
-
-    def serve(self, poll: serving.Poll) -> None:
-        """Have `poll` called often, on another thread, until the space is closed."""
-        self._poll = poll
-        serving.add(poll, survives_fork=not self.mailbox.is_for_a_gpu)
-
-    def available(self) -> int:
-        return max(self._backing.available() - self._left_free, 0)
-
-    def cover(self, stretches: Iterable[range]) -> bool:
-        """Map a piece wherever these addresses have none. If that fails, nothing has changed."""
-        before, is_covered = self.pieces.copy(), False
-        try:
-            is_covered = all(self._map(gap) for each in stretches for gap in self._gaps_in(each))
-        finally:
-            if not is_covered:
-                self.release(self.pieces - before)
-        return is_covered
-
-    def _gaps_in(self, stretch: range) -> list[range]:
-        whole = range(stretch.start & -self.granule, round_up(stretch.stop, self.granule))
-        return list(gaps_between(self.pieces, whole))
-
-    def _map(self, piece: range) -> bool:
-        if is_mapped := self._backing.map(piece.start, len(piece)):
-            self.pieces.add(piece)
-            self.nbytes += len(piece)
-        return is_mapped
-
-    def release(self, pieces: Iterable[range]) -> None:
-        for piece in pieces:
-            self.pieces.remove(piece)
-            self.nbytes -= len(piece)
-            self._backing.release(piece.start, len(piece))
+    def __init__(self, backing: Backing, is_for_a_gpu: bool) -> None:
+        self.backing, self.is_for_a_gpu = backing, is_for_a_gpu
+        self.address, self.granule = backing.addresses.start, backing.granule
+        self.mailbox = Words(mmap.PAGESIZE, is_shared=is_for_a_gpu)
+        """Words that the host exchanges with a running kernel."""
+        self.mailbox_address = self.mailbox.address
+        """Where kernels find them."""
+        capacity = min(2 * len(backing.addresses) // _SMALLEST_PAGE + 2, _MOST_PIECES)
+        self.table = Words(pieces.TABLE + capacity * pieces.ENTRY_BYTES)
+        self.table.point(pieces.BACKING, backing.words)
+        self.table[pieces.GRANULE], self.table[pieces.CAPACITY] = backing.granule, capacity
+        self.server = Server(survives_fork=not is_for_a_gpu)
 
     def close(self) -> None:
         """No kernel may be using the space."""
-        with self.lock:
-            self.is_closed = True
-            if self._poll is not None:
-                serving.remove(self._poll)
-            self._poll = None
-            self.release(self.pieces.copy())
-            del self._backing  # which gives its addresses back
+        self.server.close()
+        for piece in read_pieces(self.table.address + pieces.TABLE, self.table[pieces.COUNT]):
+            self.backing.release(piece.start, piece.stop - piece.start)
+        del self.backing  # which gives its addresses back
+
+
+def read_pieces(address: int, count: int) -> list[Piece]:
+    """From entries that nothing is changing."""
+    words = (ctypes.c_int64 * (3 * count)).from_address(address)[:]
+    return [Piece(*words[k : k + 3]) for k in range(0, len(words), 3)]
 
 
 def gaps_between(stretches: Iterable[range], whole: range) -> Iterator[range]:

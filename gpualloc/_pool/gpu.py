@@ -9,10 +9,11 @@ from .._base.errors import GpuAllocError
 from .._base.interrupts import uninterrupted
 from .._compiler.arrays import host_array
 from .._memory import DEFAULT_STREAM
+from .._memory.caches import empty_idle_caches
+from .._memory.gauges import free_host_bytes
 from .._memory.gpu_backings import Device, DeviceRange, Managed, Pinned
 from .._memory.gpu_marks import GpuWork
 from .._memory.gpu_streams import Gpu
-from .._memory.host import free_host_bytes
 from .._memory.limits import share_of_free
 from .forms import Form
 from .gpu_arrays import MappedArray, PoolArray
@@ -37,6 +38,11 @@ class GpuPlace:
 
     def expect_any_stream(self) -> None:
         self.gpu.keeps_every_stream = False
+
+    def empty_idle_caches(self) -> None:
+        with self.gpu.current():
+            if not self.gpu.sees_a_capture():
+                empty_idle_caches()
 
     def new_work(self) -> GpuWork:
         return GpuWork(self.gpu)
@@ -90,4 +96,7 @@ class MappedPlace(GpuPlace):
         return array.view(MappedArray)
 
     def zero(self, address: int, nbytes: int, stream: Any) -> None:
-        ctypes.memset(address, 0, nbytes)
+        if self._memory == "managed" and not self.gpu.shares_managed_memory:
+            self.gpu.zero(address, nbytes, stream, wait=True)
+        else:
+            ctypes.memset(address, 0, nbytes)

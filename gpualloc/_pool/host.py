@@ -10,7 +10,8 @@ import psutil
 
 from .._compiler.arrays import host_array
 from .._memory import DEFAULT_STREAM
-from .._memory.host import HostMemory, free_host_bytes
+from .._memory.gauges import free_host_bytes
+from .._memory.host import HostMemory
 from .forms import Form
 from .lease import Lease
 from .reserves import Pieces, Reserve, Span
@@ -52,6 +53,8 @@ class HostPlace:
 
     def expect_any_stream(self) -> None:
         pass
+
+    empty_idle_caches = expect_any_stream
 
     def new_work(self) -> "_NoWork":
         return _NoWork()

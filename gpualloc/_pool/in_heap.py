@@ -7,7 +7,6 @@ from .._base.errors import HeapClosedError, HeapExhaustedError
 from .._base.interrupts import locked
 from .._base.sizes import round_up
 from .._host.heap import Heap
-from .._host.tenancy import Tenancy
 from .forms import ALIGNMENT
 
 
@@ -16,18 +15,18 @@ class HeapBacking:
 
     def __init__(self, heap: Heap) -> None:
         self.granule = heap.page_size
-        self._heap, self._tenancy = heap, Tenancy(heap)
-        self._lock = self._tenancy.lock
-        self._mapped = self._tenancy.keep_mapped()  # arrays may outlive the heap's close()
+        self._heap, self._engine = heap, heap._engine
+        self._lock, self._epoch = self._engine.lock, self._engine.epoch
+        self._mapped = self._engine.memory  # arrays may outlive the heap's close()
         self._blocks: dict[int, int] = {}
 
     def and_its_own(self, require_context: Callable[[], None]) -> Callable[[], None]:
         """Extend `require_context` to check also that the heap has not been reset or closed."""
-        ended_by = self._tenancy.ended_by
+        ended_since, epoch = self._engine.ended_since, self._epoch
 
         def require_usable() -> None:
             require_context()
-            if cause := ended_by():
+            if cause := ended_since(epoch):
                 raise HeapClosedError(f"the pool's memory went when its heap was {cause}")
 
         return require_usable
@@ -58,8 +57,8 @@ class HeapBacking:
     @locked
     def settle(self) -> None:
         """Make the heap free the released pieces now, so that kernels can have them."""
-        with self._tenancy.access(None):
+        with self._engine.access(None):
             pass
 
     def release(self, address: int, nbytes: int) -> None:
-        self._tenancy.free_later(self._blocks.pop(address))
+        self._engine.free_later(self._blocks.pop(address), self._epoch)

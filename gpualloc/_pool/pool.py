@@ -22,6 +22,7 @@ from .._base.interrupts import (
 )
 from .._base.sizes import format_size, parse_size
 from .._host.heap import Heap
+from .._memory import caches
 from .arena import Arena
 from .forms import block_bytes, form_of
 from .in_heap import HeapBacking
@@ -99,9 +100,12 @@ class Pool:
             self._size = block_bytes(parse_size(size, "size", (backing or place).share_of_free))
             if not self._arena.fix_size(self._size):
                 collect_garbage()
+                place.empty_idle_caches()
                 if not self._arena.fix_size(self._size):
                     wanted, left = format_size(self._size), _left_in(self._arena)
                     raise HeapExhaustedError(f"cannot reserve a pool of {wanted}: {left}")
+        elif memory == "device" and not backing:
+            caches.register(self)
 
     @property
     def size(self) -> int | None:
@@ -340,12 +344,25 @@ class Pool:
         if self._lend(lease, size, stream):
             return
         own, growing = self._open_arena(), [arena for arena in self._arenas() if arena.grows]
+        if growing and not own.deferrals:
+            self._place.empty_idle_caches()
+            if self._lend(lease, size, stream):
+                return
         raise HeapExhaustedError(
             f"cannot allocate {lease.nbytes} bytes: "
             f"{format_size(own.reserve.nbytes - own.used_bytes)} "
             "of the pool is free, and the largest free block is "
             + "; ".join([format_size(own.largest_free_block()), *map(_left_in, growing)])
         )
+
+    def _empty_cache(self) -> None:
+        # Its lock's holder may be waiting for a lock of the caller's.
+        if self._arena and not self._arena.deferrals and self._lock.acquire(blocking=False):
+            try:
+                with contextlib.suppress(GpuAllocError):  # it is in the middle of a call, or lost
+                    self._on_each_arena(Arena.trim)
+            finally:
+                self._lock.release()
 
     def _open_arena(self) -> Arena:
         arena = self._arena

@@ -5,7 +5,6 @@ from collections.abc import Container
 from typing import Protocol
 
 from .._base.sizes import round_up
-from .._memory.space import Mappable
 from .free_list import FreeList
 
 _LARGEST_MAPPING = 128 << 20
@@ -23,6 +22,18 @@ class Backing(Protocol):
     def release(self, address: int, nbytes: int) -> None: ...
     def reserve(self, nbytes: int) -> int:
         """The address of a new piece, or 0."""
+
+
+class Mappable(Protocol):
+    """A range of addresses, in which memory is mapped as it is needed."""
+
+    name: str
+    granule: int
+    addresses: range
+
+    def available(self) -> int: ...
+    def release(self, address: int, nbytes: int) -> None: ...
+    def map(self, address: int, nbytes: int) -> bool: ...
 
 
 class Reserve:

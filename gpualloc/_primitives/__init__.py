@@ -5,6 +5,6 @@ writes the instruction into compiled code.
 Only these emitters differ between the GPU (`gpu`) and the CPU (`cpu`).
 """
 
-from . import atomics, integers, lanes, words
+from . import atomics, foreign, integers, lanes, words
 
-__all__ = ["atomics", "integers", "lanes", "words"]
+__all__ = ["atomics", "foreign", "integers", "lanes", "words"]

@@ -8,7 +8,6 @@ from llvmlite import ir
 from .instruction import call_external
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-_POINTER = ir.IntType(8).as_pointer()
 ADDRESS_SPACE = 0
 _LLVM_NAMES = {
     "relaxed": "monotonic",
@@ -85,14 +84,7 @@ def pause(builder: Any) -> None:
 
 
 def sleep(builder: Any) -> None:
-    holds_the_gil = builder.trunc(call_external(builder, "PyGILState_Check", _I32), ir.IntType(1))
-    with builder.if_else(holds_the_gil) as (then, otherwise):
-        with then:
-            thread = call_external(builder, "PyEval_SaveThread", _POINTER)
-            call_external(builder, "usleep", _I32, _I32(100))
-            call_external(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
-        with otherwise:
-            call_external(builder, "usleep", _I32, _I32(100))
+    call_external(builder, "usleep", _I32, _I64(100))
 
 
 def milliseconds(builder: Any) -> Any:

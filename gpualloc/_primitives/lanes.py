@@ -78,7 +78,7 @@ def pause() -> None:
 
 @_per_target
 def sleep() -> None:
-    """Do nothing for tens of microseconds. On the CPU, Python's other threads can run meanwhile."""
+    """Do nothing for tens of microseconds."""
     time.sleep(0.001)
 
 

@@ -32,8 +32,8 @@ from .._primitives.lanes import (
     sync_lanes,
 )
 from . import cursors, pages, runs, search, slots
-from .hints import NO_LIST
-from .layout import NO_PAGE, Layout, page_address, page_at, state_address
+from .hints import FREE, NO_LIST, has_hints
+from .layout import NO_PAGE, Layout, list_start, page_address, page_at, state_address
 from .size_classes import class_of, slot_bytes, slots_per_page
 from .states import class_in, count_in, has_seen_frees, position_in
 
@@ -55,6 +55,17 @@ def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
 def attempt(h: Layout, nbytes: int, alignment: I32, may_grow: bool) -> int:
     """A fixed heap never grows."""
     return malloc(h, nbytes, alignment)
+
+
+@device
+def may_serve(h: Layout, nbytes: int) -> bool:
+    """Whether any hint speaks of a free page, or of a slot that is large enough."""
+    if has_hints(h, list_start(h, FREE), list_start(h, FREE + 1)):
+        return True
+    if (nbytes < 0) | (nbytes > shift_right(h.page_size, 1)):
+        return False
+    size_class = class_of((narrow(nbytes) - (narrow(nbytes) > 0) | GRANULE - 1) + 1)
+    return has_hints(h, list_start(h, size_class), list_start(h, h.last_class + 1))
 
 
 @device

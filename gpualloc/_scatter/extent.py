@@ -14,7 +14,8 @@ first three words are in the heap, and the others in the *mailbox*, which is the
     late      1 once a thread has given up waiting               from a kernel
 
 An offer with `first < end` gives those pages. With `first == end` it only moves the top there.
-With `first > end` it refuses runs of `first` pages or more.
+With `first > end` it refuses runs of `first` pages or more. A `first` above the heap's page count
+says that the heap is at its limit, so that nobody need ask again until a later round.
 
 The stamp is the time at which the phase began. While IDLE, it is the length that the last round
 refused, or 0. The round and the top together are the heap's *extent*.
@@ -69,6 +70,11 @@ def phase_in(state: int) -> I32:
 @device
 def stamp_in(state: int) -> I32:
     return state >> _STAMP_SHIFT & STAMP_MASK
+
+
+@device
+def is_at_the_limit(state: int, page_count: I32) -> bool:
+    return (phase_in(state) == IDLE) & (stamp_in(state) > page_count)
 
 
 @device

@@ -9,7 +9,7 @@ from .._primitives.atomics import load_acquire, load_cached, load_relaxed
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, wide_product
 from . import allocator, rounds, runs, spans
-from .extent import MAILBOX, STATE, extent_in, top_in
+from .extent import MAILBOX, STATE, extent_in, is_at_the_limit, top_in
 from .hints import word_address
 from .layout import IN_REGION, NO_PAGE, Layout, growth_address, state_address, with_top
 from .states import RUN_TAIL, class_in
@@ -33,6 +33,9 @@ def attempt(h: Layout, nbytes: int, alignment: I32, may_grow: bool) -> int:
 @device
 def _ask(h: Layout, extent: I32, nbytes: int) -> bool:
     """Return whether to try again."""
+    state = load_relaxed(growth_address(h) + STATE)
+    if is_at_the_limit(state, h.page_count):
+        return extent_in(state) != extent
     is_possible = (nbytes >= 0) & (nbytes <= wide_product(h.page_count, h.page_size))
     if not is_possible or load_relaxed(growth_address(h) + MAILBOX) == 0:
         return False
@@ -57,6 +60,11 @@ def _shortfall(h: Layout, length: I32, top: I32) -> I32:
 def _recent(h: Layout) -> Layout:
     """The handle with the top, or with an earlier one. That will do for a guess."""
     return with_top(h, top_in(load_cached(growth_address(h) + STATE)))
+
+
+@device
+def may_serve(h: Layout, nbytes: int) -> bool:
+    return allocator.may_serve(h, nbytes) or rounds.may_bring(h, allocator.pages_for(h, nbytes))
 
 
 @device

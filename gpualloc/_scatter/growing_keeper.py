@@ -1,178 +1,163 @@
-"""The keeper of a growing heap: the host's side of the rounds that `extent.py` describes."""
-
-import gc
-import time
-from collections import deque
+"""The keeper of a growing heap: what Python does to grow it, to trim it and to end its loans."""
 
 import numpy as np
 
-from .._base.errors import GpuAllocError, HeapExhaustedError
+from .._base.errors import HeapExhaustedError
 from .._base.sizes import format_size
 from .._compiler.handle_type import KernelArgument
-from .._memory import Access, Work, serving
+from .._compiler.native import compiled
+from .._memory import Access, Work, backing, pieces
 from .._memory.limits import is_under_the_sanitizer
-from .._memory.space import Space
-from . import extent, growing, planning, rounds
+from .._memory.pieces import FIRST, LEAVING, LOAN
+from .._memory.space import Piece, Space, gaps_between, read_pieces
+from .._memory.words import Words
+from . import answering, extent, growing, mapping, planning, rounds
 from .allocator import pages_for
-from .extent import DONE, LATE, OFFER, REFUSED, REQUEST, ROUND_MASK
+from .extent import DONE, LATE, REFUSED
 from .keeper import ScatterKeeper
 from .layout import REGION_PAGES, Layout, growth_address
-from .mapping import Mapping
 
-PATIENCE_SECONDS = 5.0
-"""How long a kernel waits for the host."""
-_REFUSAL_SECONDS = 0.1
-"""How long kernels take a refusal for granted, if memory might come free and none is launched."""
 _PAGES_A_THREAD, _MOST_THREADS = 256, 1024
+_SMALLEST_PIECE_BYTES = 32 << 20
 
 
 class GrowingKeeper(ScatterKeeper):
-    """Its `answer` runs on the serving thread, and its other methods under the heap's lock."""
+    """Callers hold the heap's lock, but for `size` and `before_launch`."""
 
     _allocate_together = staticmethod(growing.allocate_together)
 
-    def __init__(self, h: Layout, space: Space, size: int, max_size: int, backend: str) -> None:
-        self.handle, self.page_size = h, h.page_size
-        self._space, self._mailbox = space, space.mailbox
+    def __init__(
+        self, h: Layout, space: Space, size: int, max_size: int, backend: str, patience: float
+    ) -> None:
+        """A kernel waits `patience` seconds for the host."""
+        self.handle, self.page_size, self.space = h, h.page_size, space
+        self._max_size, self._patience, self._name = max_size, patience, space.backing.name
         self._argument = KernelArgument(backend, "growing", h)
-        self._mapping = Mapping(h, space, size, max_size)
-        self._round, self._offers = 0, deque[tuple[int, int]]()
-        """The round of the last offer that was made, and the offers that wait for their turn."""
-        self._cause, self._refusal_ends = "", 0.0
-        self._is_new, self._is_trimming = True, False
-        space.serve(self.answer)
+        self._cause, self._is_new = "", True
+        self._ledger = ledger = Words(mapping.LEDGER_BYTES)
+        self._obey = compiled(answering.obey)
+        for stretch in planning.first_addresses(h, space, size):
+            if not pieces.cover(space.table.address, stretch.start, stretch.stop, FIRST):
+                spare = backing.spare_bytes(space.backing.words.address)
+                raise HeapExhaustedError(
+                    f"cannot reserve a heap of {format_size(size)}: {self._has(spare)}"
+                )
+        ledger.point(mapping.SPACE, space.table)
+        ledger.point(mapping.MAILBOX, space.mailbox)
+        ledger[mapping.ORIGIN], ledger[mapping.BITS] = h.origin, h.bits
+        ledger[mapping.PAGE_SHIFT], ledger[mapping.BITS_SHIFT] = h.page_shift, h.bits_shift
+        ledger[mapping.PAGE_COUNT], ledger[mapping.MAX_SIZE] = h.page_count, max_size
+        ledger[mapping.UNIT] = max(space.granule >> h.page_shift, 1)
+        ledger[mapping.ROW] = REGION_PAGES << h.column_shift
+        ledger[mapping.PIECE] = max(_SMALLEST_PIECE_BYTES >> h.page_shift, 1)
+        ledger[mapping.UNCOUNTED] = max(size - space.table[pieces.NBYTES], 0)
+        ledger[mapping.IS_FORBIDDEN] = space.is_for_a_gpu and is_under_the_sanitizer()
+        space.server.serve(answering.serve, ledger)
+
+    def _order(self, order: int, a: int = 0, b: int = 0) -> int:
+        return self._obey(self._ledger.address, order, a, b)
 
     @property
     def size(self) -> int:
-        return self._mapping.size
+        return self._ledger[mapping.SIZE]
+
+    def pieces(self, mark: int = 0) -> list[Piece]:
+        """Those with this mark, lowest first."""
+        room, count = -1, self.space.table[pieces.COUNT]
+        while count > room:
+            copy, room = np.empty((count, 3), np.int64), count
+            count = self._order(answering.COPY_TABLE, copy.ctypes.data, room)
+        return [each for each in read_pieces(copy.ctypes.data, count) if each.marks & mark == mark]
+
+    def _pages_of(self, piece: Piece) -> range:
+        """It is empty for a piece of the bookkeeping."""
+        first, end = (max(each - self.handle.origin, 0) // self.page_size for each in piece[:2])
+        return range(first, end)
 
     def mapped(self) -> list[range]:
-        return self._mapping.mapped
+        everything = range(self.handle.page_count)
+        gaps = gaps_between(map(self._pages_of, self.pieces()), everything)
+        return list(gaps_between(gaps, everything))
 
     def clear(self, memory: Access) -> None:
-        memory.uninterrupted(lambda: self._clear(memory))  # Ctrl-C could leave the lock held
-
-    def _clear(self, memory: Access) -> None:
-        with self._space.lock:  # no kernel may be using the heap, so none waits for an answer
-            if self._is_new:
-                planning.close_all_pages(self.handle, memory)
-                self._is_new = False
-            super().clear(memory)
-            self._offers.clear()
-            self._mailbox[DONE], self._mailbox[LATE] = self._round, 0
-            self._mailbox[REQUEST] = self._mailbox[REFUSED] = 0
-            state = extent.make_state(self._round, self.mapped()[-1].stop, extent.IDLE, 0)
-            patience = int(PATIENCE_SECONDS * 1e9) >> 20
-            words = [state, extent.NO_WORK, 0, self._mailbox.address, patience]
-            memory.write(growth_address(self.handle), np.array(words))
+        self._order(answering.RESTART)  # no kernel may be using the heap, so none is asking
+        if self._is_new:
+            planning.close_all_pages(self.handle, memory)
+            self._is_new = False
+        planning.clear(self.handle, memory, mapped := self.mapped())
+        state = extent.make_state(self._ledger[mapping.ROUND], mapped[-1].stop, extent.IDLE, 0)
+        patience = int(self._patience * 1e9) >> 20
+        words = [state, extent.NO_WORK, 0, self.space.mailbox_address, patience]
+        memory.write(growth_address(self.handle), np.array(words))
 
     def before_launch(self) -> None:
-        serving.ensure_running()
-        if self._refusal_ends:
-            self._forget_refusal()
-
-    def _forget_refusal(self) -> None:
-        self._refusal_ends, self._mailbox[REFUSED] = 0.0, 0
-
-    def answer(self) -> bool:
-        """Answer a kernel's request, if there is one. Returns whether there was."""
-        if self._refusal_ends and time.monotonic() > self._refusal_ends:
-            self._forget_refusal()
-        if not self._mailbox[REQUEST] or not self._space.lock.acquire(blocking=False):
-            return False
-        # A finaliser that ran on this thread could wait for the kernel that waits for it.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            request, self._mailbox[REQUEST] = self._mailbox[REQUEST], 0
-            number, length, shortfall = extent.read_message(request)
-            if length and number == (self._round + 1) & ROUND_MASK and not self._space.is_closed:
-                if not self._offers:
-                    self._grant_or_refuse(length, shortfall)
-                self._make_next_offer()
-            return True
-        finally:
-            self._space.lock.release()
-            if was_collecting:
-                gc.enable()
-
-    def _grant_or_refuse(self, length: int, shortfall: int) -> None:
-        try:
-            if self._mailbox.is_for_a_gpu and is_under_the_sanitizer():
-                raise HeapExhaustedError(
-                    "compute-sanitizer would stop a kernel that used memory mapped after its "
-                    "launch. Give the heap a size, or call h.grow(size) before the launch"
-                )
-            # A kernel counts the free pages at the top in whole regions.
-            self._queue(self._mapping.grow_for(length, shortfall, doubt=REGION_PAGES - 1))
-        except GpuAllocError as error:
-            if self._is_trimming:  # it holds free pages, and makes an offer when it has done
-                return
-            self._cause, self._mailbox[REFUSED] = str(error), length
-            if not self._mapping.is_whole:
-                self._refusal_ends = time.monotonic() + _REFUSAL_SECONDS
-            self._offers.append((length, 0))
-
-    def _queue(self, pages: range) -> None:
-        self._forget_refusal()
-        self._offers.append((pages.start, pages.stop))
-
-    def _make_next_offer(self) -> None:
-        if self._offers and self._mailbox[DONE] == self._round:
-            self._round = (self._round + 1) & ROUND_MASK
-            self._mailbox[OFFER] = extent.make_message(self._round, *self._offers.popleft())
+        self.space.server.ensure_running()
+        if self.space.mailbox[REFUSED]:  # memory may have come free since
+            self.space.mailbox[REFUSED] = 0
 
     @property
     def is_settled(self) -> bool:
-        return not self._offers and self._mailbox[DONE] == self._round
+        ledger = self._ledger
+        return not ledger[mapping.NEWS] and self.space.mailbox[DONE] == ledger[mapping.ROUND]
 
     def settle(self, memory: Access) -> None:
         """Carry out the offers that no kernel has taken."""
-        for _ in range(len(self._offers) + 1):
-            with self._space.lock:
-                self._make_next_offer()
-                number, first, end = extent.read_message(self._mailbox[OFFER])
-            if self._mailbox[DONE] != number:
+        tried = None
+        while not self.is_settled and (offer := self._order(answering.MAKE_OFFER)) != tried:
+            (number, first, end), tried = extent.read_message(offer), offer
+            if self.space.mailbox[DONE] != number:
                 threads = min(max(end - first, 0) // rounds.CHUNK_PAGES + 1, _MOST_THREADS)
                 memory.each(rounds.carry_out, threads, self._argument, number)
                 memory.wait()
 
-    def grow(self, memory: Access, size: int) -> None:
-        with self._space.lock:
-            for span in self._mapping.grow_to(size) if size > self.size else ():
-                self._queue(span)
-        self.settle(memory)
+    def spare_bytes(self) -> int:
+        return self._order(answering.SPARE_BYTES)
 
-    def grow_for(self, memory: Access, nbytes: int) -> None:
-        """Grow as for a kernel's request, or raise `HeapExhaustedError` with the cause."""
+    def grow(self, memory: Access, size: int) -> None:
+        is_refused = size > self.size and self._order(answering.GROW_TO, size)
+        if is_refused:
+            self._end_trim()
+        self.settle(memory)
+        if is_refused:
+            raise HeapExhaustedError(
+                f"cannot grow the heap from {format_size(self.size)} to {format_size(size)}: "
+                + self._has(self.spare_bytes())
+            )
+
+    def grow_for(self, memory: Access, nbytes: int, may_borrow: bool) -> int:
+        """Grow as for a kernel's request. Returns the outcome, for `explain`."""
         length = pages_for(self.handle, nbytes)
         if length > self.handle.page_count:
-            raise HeapExhaustedError(self._mapping.at_the_limit())
+            return mapping.AT_THE_LIMIT
         is_taken = np.append(~self.survey(memory).is_free[::-1], True)
         shortfall = max(length - int(is_taken.argmax()), 1)
-        with self._space.lock:
-            self._queue(self._mapping.grow_for(length, shortfall))
+        order = answering.BORROW_FOR if may_borrow else answering.GROW_FOR
+        outcome = self._order(order, length, shortfall)
         self.settle(memory)
+        return outcome
 
-    def trim(self, memory: Access) -> int:
-        is_free, self._is_trimming = self.survey(memory).is_free, True
+    def trim(self, memory: Access, mark: int = 0) -> int:
+        """Give back the free pieces that have this mark. Returns the bytes by which `size` fell."""
+        self._order(answering.BEGIN_TRIM)
         try:
-            self._forget_refusal()
-            pieces = [
-                p
-                for p in self._mapping.pieces
-                if p.stop <= is_free.size and is_free[p.start : p.stop].all()
-            ]
-            held = self._hold(memory, pieces)
-            with self._space.lock:
-                before = self.size
-                self._mapping.unmap(held)
-                top, given_back = self.mapped()[-1].stop, before - self.size
-                self._queue(range(top, top))
+            self.settle(memory)
+            is_free = self.survey(memory).is_free
+            starts = {self._pages_of(p): p.start for p in self.pieces(mark) if not p.marks & FIRST}
+            below_top = [p for p in starts if 0 < p.stop <= is_free.size]
+            free = [p for p in below_top if is_free[p.start : p.stop].all()]
+            for pages in self._hold(memory, free):
+                self._order(answering.RETIRE, starts[pages])
+            self._order(answering.RETIRE_SLOT_BITS)
         finally:
-            self._is_trimming = False
+            given_back = self._end_trim()
         self.settle(memory)
         return given_back
+
+    def _end_trim(self) -> int:
+        """Unmapping may wait for kernels, so it leaves the lock free for their requests."""
+        for piece in self.pieces(LEAVING):
+            self.space.backing.release(piece.start, piece.stop - piece.start)
+        return self._order(answering.END_TRIM)
 
     def _hold(self, memory: Access, pieces: list[range]) -> set[range]:
         """Take the pages of these pieces. Returns those pieces that were still wholly free."""
@@ -199,15 +184,45 @@ class GrowingKeeper(ScatterKeeper):
             results += memory.mailbox[: len(batch)]
         return results
 
+    def move_loans(self) -> None:
+        """Move the borrowed pieces that fit onto the GPU. Nothing may be using the heap."""
+        for piece in self.pieces(LOAN):
+            nbytes, source = piece.stop - piece.start, self.space.backing
+            if nbytes <= self.spare_bytes() and source.move_onto_the_gpu(piece.start, nbytes):
+                self._order(answering.REPAY, piece.start)
+
+    def _has(self, spare: int) -> str:
+        return f"{self._name} has {format_size(spare)} to spare"
+
+    def explain(self, outcome: int) -> str:
+        """Why an attempt to grow failed."""
+        if outcome == mapping.AT_THE_LIMIT:
+            limit = format_size(self._max_size)
+            return f"there is no room for it within max_size, which is {limit}"
+        if outcome == mapping.FORBIDDEN:
+            return (
+                "compute-sanitizer would stop a kernel that used memory mapped after its "
+                "launch. Give the heap a size, or call h.grow(size) before the launch"
+            )
+        words, text = self.space.backing.words, f"{self._name} is full"
+        if words[backing.STATUS] not in (0, backing.OUT_OF_MEMORY):
+            return f"{text}, or cannot map memory: CUDA's driver gave error {words[backing.STATUS]}"
+        if words[backing.HOST_PROPERTIES]:
+            borrowed = format_size(self.space.table[pieces.BORROWED])
+            text += f", and beyond {borrowed} it would borrow over half of the host's free memory"
+        return text
+
     def why_it_did_not_grow(self, nbytes: int) -> str:
-        """For a kernel's request of this size. A wait that ran out is told of only once."""
+        """For a kernel's request of this size."""
         if nbytes > self.handle.page_count * self.page_size:
-            return self._mapping.at_the_limit()
-        if not self._mailbox[LATE]:
-            return self._cause
-        self._mailbox[LATE] = 0
-        return (
-            f"the host did not answer within {PATIENCE_SECONDS:g} s. A profiler can cause that, "
-            "and so can a long call that holds Python's interpreter lock. Call h.grow(size) "
-            f"before the launch; the heap has {format_size(self.size)} now"
-        )
+            return self.explain(mapping.AT_THE_LIMIT)
+        if outcome := self._ledger[mapping.CAUSE]:
+            self._ledger[mapping.CAUSE], self._cause = 0, self.explain(outcome)
+        if self.space.mailbox[LATE]:
+            self.space.mailbox[LATE] = 0
+            self._cause = (
+                f"the host did not answer within {self._patience:g} s. A profiler or a debugger "
+                f"can cause that. Call h.grow(size) before the launch; the heap has "
+                f"{format_size(self.size)} now"
+            )
+        return self._cause or self.explain(mapping.AT_THE_LIMIT)

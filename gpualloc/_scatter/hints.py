@@ -24,6 +24,7 @@ from .._primitives.atomics import (
     fetch_and_relaxed,
     fetch_or_acquire,
     load_acquire,
+    load_cached,
 )
 from .._primitives.instruction import I32
 from .._primitives.integers import (
@@ -94,6 +95,31 @@ def next_bit(bits: I32, start: I32) -> I32:
 
 
 @device
+def _entrance(start: I32, stop: I32) -> tuple[I32, I32, I32, I32]:
+    """The highest word with bits that stand for the start of this range, and for nothing else.
+
+    Returns the word, a mask of those bits, their number, and log2 of the hints under each.
+    """
+    height = smaller(lowest_bit(start), highest_bit(stop - start - 1))
+    height = narrow(divide(height, REGION_SHIFT) * REGION_SHIFT)
+    first = shift_right(start, height)
+    count = smaller(shift_right(stop - start, height), 32 - (first & IN_REGION))
+    in_range = shift_left(shift_right(-1, 32 - count), first & IN_REGION)
+    return shift_right(first, REGION_SHIFT), in_range, count, height
+
+
+@device
+def has_hints(h: Layout, start: I32, stop: I32) -> bool:
+    """A quick guess at whether `find_word` would find one. It can be out of date either way."""
+    while start < stop:
+        word, in_range, count, height = _entrance(start, stop)
+        if narrow(load_cached(word_address(h, word)) & BITS & in_range) != 0:
+            return True
+        start = narrow(start + shift_left(count, height))
+    return False
+
+
+@device
 def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
     """Find a word with set bits among bits `start` to `stop`. Returns it and them, or (0, 0).
 
@@ -104,13 +130,7 @@ def find_word(h: Layout, start: I32, stop: I32, skip: I32) -> tuple[I32, I32]:
     pruning can go on failing for as long as frees keep coming.
     """
     while start < stop:
-        # Enter the tree at the highest word whose bits lie wholly inside the range.
-        height = smaller(lowest_bit(start), highest_bit(stop - start - 1))
-        height = narrow(divide(height, REGION_SHIFT) * REGION_SHIFT)
-        first = shift_right(start, height)
-        count = smaller(shift_right(stop - start, height), 32 - (first & IN_REGION))
-        in_range = shift_left(shift_right(-1, 32 - count), first & IN_REGION)
-        word = shift_right(first, REGION_SHIFT)
+        word, in_range, count, height = _entrance(start, stop)
         bits = narrow(load_acquire(word_address(h, word)) & BITS & in_range)
         if bits == 0:
             start = narrow(start + shift_left(count, height))

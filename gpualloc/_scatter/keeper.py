@@ -1,5 +1,6 @@
 """The keeper of a scatter heap: it lays out, clears and reads the bookkeeping for `Heap`."""
 
+from .._core.keeper import StrategyKeeper
 from .._core.occupancy import Occupancy, PageMap, summarise
 from .._memory import Access, Call, Ints
 from . import audit, planning, runs, survey
@@ -8,7 +9,7 @@ from .survey import Pages
 _LONG_RUN = 16
 
 
-class ScatterKeeper:
+class ScatterKeeper(StrategyKeeper):
     _allocate_together = staticmethod(runs.allocate_together)
 
     def __init__(
@@ -29,7 +30,6 @@ class ScatterKeeper:
         planning.clear(self.handle, memory, self.mapped())
 
     def quick_calls(self, nbytes: int) -> list[Call]:
-        """What is worth trying before an ordinary `malloc` of this size."""
         length = -(-nbytes // self.page_size)
         is_long = _LONG_RUN <= length <= self.handle.page_count
         return [Call(self._allocate_together, length, by_warp=True)] if is_long else []
@@ -51,7 +51,6 @@ class ScatterKeeper:
         return survey.block_around(self.handle, memory, address)
 
     def blocks(self, memory: Access) -> tuple[Ints, Ints]:
-        """The address and the usable size of every live block, by address."""
         return survey.live_blocks(self.handle, memory, self.mapped())
 
     def verify(self, memory: Access) -> None:

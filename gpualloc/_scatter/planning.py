@@ -95,6 +95,22 @@ def plan_growing(
     return with_pages(counts[fitting - 1])
 
 
+def first_addresses(h: Layout, space: Space, size: int) -> list[range]:
+    """What a growing heap maps at first: its bookkeeping, and the pages that fit in `size`."""
+
+    def stretches(count: int) -> list[range]:
+        books = range(space.address, bits_address(h, count, 0))
+        return [books, range(growth_address(h), page_address(h, count))]
+
+    def bytes_with(count: int) -> int:
+        books, pages = stretches(count)
+        unmapped = (pages.start & -space.granule) - round_up(books.stop, space.granule)
+        return pages.stop - books.start - max(unmapped, 0)
+
+    counts = range(0, h.page_count + 1, max(space.granule >> h.page_shift, 1))
+    return stretches(counts[max(bisect.bisect_right(counts, size, key=bytes_with) - 1, 1)])
+
+
 def checked_page_shift(size: int, page_size: int) -> int:
     if size > MAX_HEAP_BYTES:
         raise ValueError(f"a heap takes at most 2 TiB, not {format_size(size)}")

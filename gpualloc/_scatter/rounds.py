@@ -15,6 +15,7 @@ from .._primitives.atomics import (
     fetch_add_acq_rel,
     fetch_add_acquire,
     load_acquire,
+    load_cached,
     load_relaxed,
     load_system,
     store32_relaxed,
@@ -44,6 +45,7 @@ from .extent import (
     STATE,
     WORK,
     extent_in,
+    is_at_the_limit,
     make_message,
     make_state,
     next_round,
@@ -89,6 +91,19 @@ def wait_for_more(h: Layout, extent: I32, length: I32, shortfall: I32) -> bool:
             store_system(_mailbox(h) + LATE, 1)
             return False
         sleep()
+
+
+@device
+def may_bring(h: Layout, length: I32) -> bool:
+    """A quick guess at whether asking for this many pages is worth it."""
+    state = load_cached(growth_address(h) + STATE)
+    mailbox = load_cached(growth_address(h) + MAILBOX)
+    if is_at_the_limit(state, h.page_count) | (mailbox == 0):
+        return False
+    if phase_in(state) == IDLE:
+        return not _refuses(load_cached(mailbox + REFUSED), length)
+    has_answered = load_cached(mailbox + OFFER) & ROUND_MASK == next_round(state)
+    return has_answered or not _is_late(h, stamp_in(state))
 
 
 @device

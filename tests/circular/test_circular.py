@@ -114,7 +114,7 @@ def test_occupancy_counted_where_the_heap_lives_agrees_with_its_marks(tiny, larg
     rng = np.random.default_rng(largest)
     addresses = malloc(tiny, rng.integers(1, largest + 1, 60))
     for gone in (addresses[::3], addresses[1::3], addresses[2::3], [0]):
-        with tiny._access(None) as memory:
+        with tiny._engine.access(None) as memory:
             from_the_marks = summarise(tiny.size, 0, tiny._keeper.survey(memory))
         assert replace(tiny.occupancy(), failed_allocations=0) == from_the_marks
         free(tiny, gone)

@@ -114,6 +114,11 @@ def test_processes_that_fill_it_at_once_agree_and_edited_source_is_compiled_anew
     assert python("-c", _SIZE_OF_NOTHING, cwd=tmp_path).stdout == "7\n"
 
 
+def test_code_that_prints_for_numba_debug_jit_is_kept_apart(folder):
+    assert "DEBUGJIT" in python("-c", _SIZE_OF_NOTHING, NUMBA_DEBUG_JIT="1").stdout
+    assert python("-c", _SIZE_OF_NOTHING).stdout == "0\n"
+
+
 def test_another_compiler_or_other_options_get_other_entries(folder, monkeypatch):
     from gpualloc._compiler import gpu_units, units
     from gpualloc._core.operations import times

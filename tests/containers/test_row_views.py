@@ -175,7 +175,7 @@ def test_the_steps_to_export_or_read_a_row_follow_its_pieces_and_not_their_squar
     h = ga.heap.init("1MiB", backend="cpu", page_size=4096)
     rows, pieces = _row_of_tiny_chunks(h, APPEND, 100_000)
     table, headers, read_header = rows.r._as_table(), [], chains.read_header
-    monkeypatch.setattr(h._memory, "_compiled", False)
+    monkeypatch.setattr(h._engine.memory, "_compiled", False)
     monkeypatch.setattr(chains, "read_header", lambda *at: headers.append(at) or read_header(*at))
 
     assert rows.r.to_list() == rows.lists

@@ -88,7 +88,7 @@ def test_the_quarantine_lets_blocks_go_when_it_comes_round(new_heap):
     paint(h, first, 1, 0)
     for _ in range(3):
         free(h, malloc(h, np.full(700, 16)))
-    with h._access(None) as memory:
+    with h._engine.access(None) as memory:
         assert h._keeper._inner.blocks(memory)[0].size == 2048
     expect_stray_write(h, "to the block", first, 16)
 

@@ -109,7 +109,7 @@ def test_a_wrong_free_changes_nothing_and_is_reported(either_heap, new_heap):
     wrong = [
         *(slot + 1, slot + 16, slot + 4800, gone, gone_large, large + 16, large + h.page_size),
         *(foreign, 16, -16, 2**63 - 16, -(2**63), slot + 2**32, slot - 2**32, slot + 2**56),
-        *(h._handle.origin - 16, h._memory.address + h.size),
+        *(h._handle.origin - 16, h._engine.memory.address + h.size),
     ]
     before = h.occupancy()
     assert not block_size(h, wrong).any()

@@ -2,7 +2,7 @@
 
 import random
 
-from .growth import GROWING, KEEPER, MAPPING, ROUNDS, GrowthScenario
+from .growth import ANSWERING, GROWING, KEEPER, MAPPING, ROUNDS, GrowthScenario
 from .scenarios import THIRD, apart, give, take, together
 from .world import HALF, PAGE
 
@@ -21,6 +21,7 @@ def grow(pages):
 
 HOST, CLOCK, TRIM = (("serve", 0),), (("tick", 0),), (("trim", 0),)
 _LATE, _FULL = (("time_passes", 0),), take(PAGE)
+_TO_THE_LIMIT = (("be_refused", 3 * PAGE),)
 
 
 def _scenario(name, pages, setup, programs, preemptions=1, **more):
@@ -43,6 +44,13 @@ _SCENARIOS = [
     _scenario("trim-against-slot", 3, _FULL + grow(3), (demand(HALF), TRIM, HOST)),
     _scenario("trim-against-run", 5, _FULL + grow(3), (demand(2 * PAGE), TRIM, HOST)),
     _scenario("trim-against-free", 3, _FULL + grow(3) + take(HALF), (give(1), TRIM), None),
+    _scenario(
+        "borrowing", 6, _FULL, (demand(2 * PAGE), demand(HALF), HOST), card_pages=2, host_pages=4
+    ),
+    _scenario(
+        "unmapping-waits", 8, _FULL + grow(3), (demand(PAGE), TRIM, HOST), unmapping_waits=True
+    ),
+    _scenario("trim-at-the-limit", 3, _FULL + grow(3) + _TO_THE_LIMIT, (demand(PAGE), TRIM, HOST)),
     _scenario("hole-is-filled", 5, _FULL + grow(5) + take(2 * PAGE) + TRIM, (demand(PAGE), HOST)),
     GrowthScenario(
         "growth-lanes-of-one-warp", 3, _FULL, together(demand(HALF), demand(PAGE)) + apart(HOST), 1
@@ -124,10 +132,32 @@ FAULTS = {
     ],
     "an offer is made before the last one is done": [
         "growth-host-grows-too",
-        (KEEPER, "if self._offers and self._mailbox[DONE] == self._round:", "if self._offers:"),
+        (ANSWERING, " or load_system(load(ledger + MAILBOX) + DONE) != load(ledger + ROUND)", ""),
     ],
     "slot bits are not mapped with their pages": [
         "growth-one-slot",
-        (MAPPING, "*map(self._bits_of, spans), *map(", "*(), *map("),
+        (MAPPING, "_bits_of(ledger, first), _bits_of(ledger, end), marks)", "0, 0, marks)"),
+    ],
+    "trim unmaps while it holds the lock": [
+        "growth-unmapping-waits",
+        (
+            KEEPER,
+            "            self.space.backing.release(piece.start, piece.stop - piece.start)",
+            "            self.space.table[pieces.LOCK] = 1\n"
+            "            self.space.backing.release(piece.start, piece.stop - piece.start)\n"
+            "            self.space.table[pieces.LOCK] = 0",
+        ),
+    ],
+    "a refusal at the limit outlasts the start of a trim": [
+        "growth-trim-at-the-limit",
+        (ANSWERING, "_NEW_TOP if mapping.is_whole(ledger) else 0", "0"),
+    ],
+    "a full card is taken for the limit": [
+        "growth-card-is-full",
+        (ANSWERING, "if mapping.is_whole(ledger) else length", "if True else length"),
+    ],
+    "a full card borrows nothing": [
+        "growth-borrowing",
+        (ANSWERING, "IN_REGION, True)", "IN_REGION, False)"),
     ],
 }

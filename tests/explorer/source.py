@@ -13,8 +13,9 @@ import gpualloc
 from gpualloc import _memory
 from gpualloc._base import errors
 from gpualloc._compiler import bulk, moves
-from gpualloc._memory import limits, space
-from gpualloc._primitives import atomics, instruction, integers, lanes, words
+from gpualloc._memory import backing, limits, serving, space
+from gpualloc._memory import words as host_words
+from gpualloc._primitives import atomics, foreign, instruction, integers, lanes, words
 
 from . import machine
 
@@ -43,7 +44,12 @@ def _supplied_primitives(has_locks, plain_steps):
         "_compiler.tasks": {"task": lambda f: f},
         "_compiler.handle_type": {"KernelArgument": lambda backend, kind, handle: handle},
         "_base.errors": vars(errors),
-        "_memory": vars(_memory),
+        "_compiler.native": {"native": lambda f: f, "compiled": lambda f: f},
+        "_primitives.foreign": vars(foreign),
+        "_memory": {k: v for k, v in vars(_memory).items() if k != "pieces"} | {"__path__": []},
+        "_memory.backing": vars(backing),
+        "_memory.serving": vars(serving),
+        "_memory.words": vars(host_words),
         "_memory.limits": vars(limits),
         "_memory.space": vars(space),
     }
@@ -120,6 +126,8 @@ def load(edits=(), strategy="scatter", plain_steps=False):
         kind = module("_linked.kinds").KINDS[strategy]
         if strategy == "growing":
             module("_scatter.growing_keeper")
+            for name in ("_memory.pieces", "_scatter.mapping", "_scatter.answering"):
+                vars(module(name)).update(load=words.load, store=words.store)  # under a lock
     finally:
         sys.meta_path.remove(loader)
     assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"

@@ -20,6 +20,7 @@ from threads import (
 
 import gpualloc as ga
 from gpualloc._compiler.launch import to_host
+from gpualloc._memory import pieces
 from gpualloc._scatter import layout
 
 MIB = 1 << 20
@@ -86,16 +87,16 @@ def test_a_request_that_cannot_fit_takes_no_memory_and_harms_no_other(h):
     assert malloc(h, 20 * MIB).all()
 
 
-def test_grow_reaches_the_size_or_changes_nothing(h, monkeypatch):
+def test_grow_reaches_the_size_or_changes_nothing(h):
     h.grow("100MiB")
     size = h.size
     assert 100 * MIB <= size < 106 * MIB and h.capacity("1MiB") > 90
     h.grow(0)
     pytest.raises(ga.HeapExhaustedError, h.grow, "513MiB").match("its max_size is 512.00 MiB")
-    backing, answers = h._growing._space._backing, iter([True, True])
-    map_memory = backing.map
-    monkeypatch.setattr(backing, "map", lambda *span: next(answers, False) and map_memory(*span))
+    table = h._engine.growing.space.table
+    table[pieces.CAPACITY], capacity = table[pieces.COUNT] + 2, table[pieces.CAPACITY]
     pytest.raises(ga.HeapExhaustedError, h.grow, "400MiB").match("cannot grow the heap from")
+    table[pieces.CAPACITY] = capacity
     assert h.size == size
     assert_like_new(h)
 
@@ -114,14 +115,16 @@ def test_blocks_and_views_stay_where_they_are(h):
     for p in (low, high):
         h.write(p, np.arange(100, dtype=np.int32))
     h.free(between)
-    assert h.trim() >= 128 * MIB and len(h._growing.mapped()) == 2
+    assert h.trim() >= 128 * MIB and len(h._engine.growing.mapped()) == 2
     h.verify()
     assert not block_size(h, between + 100 * MIB).any()
     free(h, between + 100 * MIB)
     pytest.raises(ga.InvalidFreeError, h.check)
     pytest.raises(ValueError, h.read, between + 100 * MIB, 1, np.uint8).match("not inside")
-    top = h._growing.mapped()[-1].stop
-    assert malloc(h, [30 * MIB] * 3).all() and h._growing.mapped()[-1].stop == top  # in the hole
+    top = h._engine.growing.mapped()[-1].stop
+    assert (
+        malloc(h, [30 * MIB] * 3).all() and h._engine.growing.mapped()[-1].stop == top
+    )  # in the hole
     h.grow(h.max_size)
     h.close()
     assert all(np.array_equal(to_host(view), np.arange(100)) for view in views)
@@ -144,7 +147,7 @@ def test_verify_and_the_plot_know_of_pages_with_no_memory(h):
     h.free(between)
     h.trim()
     assert "White has no memory" in h.plot().axes[0].get_title()
-    page = h._growing.mapped()[0].stop
+    page = h._engine.growing.mapped()[0].stop
     overwrite(h, layout.state_address(h._handle, page), np.zeros(1, np.int64))
     pytest.raises(ga.HeapCorruptionError, h.verify).match(f"page {page} has no memory")
 

@@ -1,17 +1,20 @@
 """Whatever the host does, a kernel on a growing heap ends, and a 0 is explained."""
 
+import gc
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
+from full_card import full_card, set_free_host_bytes
 from numba import cuda
 from threads import assert_sound, default_backend, free, malloc, on_the_default_backend, python
 
 import gpualloc as ga
 from gpualloc._compiler.launch import for_each, to_host
-from gpualloc._memory import serving
-from gpualloc._scatter import growing_keeper
+from gpualloc._memory import pieces, source_for
 
 MIB = 1 << 20
 SIZES = np.full(96, MIB)
@@ -21,12 +24,12 @@ pytestmark = [pytest.mark.only("scatter"), pytest.mark.xdist_group("growing")]
 @pytest.fixture
 def impatient(new_heap, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(growing_keeper, "PATIENCE_SECONDS", 0.2)
+        patch.setattr(type(source_for(new_heap("1MiB").backend, None)), "patience", 0.2)
         return new_heap("8MiB", max_size="512MiB")
 
 
-def _assert_unanswered(h):
-    assert np.count_nonzero(malloc(h, SIZES)) < 8
+def _assert_unanswered(h, granted):
+    assert np.count_nonzero(granted) < 8
     pytest.raises(ga.HeapExhaustedError, h.check).match(r"did not answer within.*h\.grow")
     h.verify()
 
@@ -34,30 +37,31 @@ def _assert_unanswered(h):
 def test_a_stalled_host_costs_some_requests_and_then_serves_again(impatient):
     h = impatient
     malloc(h, 16)  # compile first
-    with serving._polling:
-        _assert_unanswered(h)
+    table = h._engine.growing.space.table
+    table[pieces.LOCK] = 1
+    granted, table[pieces.LOCK] = malloc(h, SIZES), 0
+    _assert_unanswered(h, granted)
     h.reset()
     addresses = [h.malloc(MIB) for _ in range(20)]
     assert_sound(h, np.array(addresses), MIB)
 
 
 def test_with_no_thread_to_answer_the_host_can_still_grow_it(impatient):
-    serving.remove(impatient._growing.answer)
-    _assert_unanswered(impatient)
+    impatient._engine.growing.space.server.close()
+    _assert_unanswered(impatient, malloc(impatient, SIZES))
     impatient.grow("128MiB")
     assert_sound(impatient, malloc(impatient, SIZES), SIZES)
 
 
-def test_when_memory_runs_out_it_says_so_and_grows_once_there_is_more(new_heap, monkeypatch):
-    h = new_heap("8MiB", max_size="512MiB")
-    with monkeypatch.context() as patch:
-        patch.setattr(h._growing._space, "available", lambda: 40 * MIB - h.size)
+def test_when_memory_runs_out_it_says_so_and_grows_once_there_is_more(new_heap, tmp_path):
+    h = new_heap("40MiB", max_size="512MiB")
+    set_free_host_bytes(h, tmp_path, 0)
+    with full_card(h):
         assert 24 < np.count_nonzero(malloc(h, SIZES)) < 40
         pytest.raises(ga.HeapExhaustedError, h.check).match("did not grow: .* is full")
     assert_sound(h, malloc(h, SIZES), SIZES)
 
 
-@pytest.mark.not_under_mlir("a launch holds the interpreter lock behind another thread's copy")
 def test_several_heaps_grow_at_once_while_python_is_busy(new_heap, backend):
     if backend == "simulator":
         pytest.skip("the simulator runs one kernel at a time")
@@ -124,6 +128,13 @@ h = ga.heap.init(backend=sys.argv[1])
 out = to_backend(np.zeros(4096, np.int64), h.backend)
 launch = lambda: for_each(allocate, h.backend)(out.size, h, out)
 """
+_WITH_NO_POOL = """
+import numba
+from threading import Thread
+if h.backend == "cpu":  # a pool of threads refuses work at exit
+    take = numba.njit(lambda h: ga.heap_malloc(h, 2**28), nogil=True)
+    launch = lambda: take(h)
+"""
 _FORK = """
 launch()
 if (child := os.fork()) == 0:
@@ -139,6 +150,7 @@ _FULL_CARD = """
 from numba import cuda
 for_each(allocate, "cuda")(0, h, out)
 h.check()
+h._engine.growing.space.backing.words[ga._memory.backing.HOST_PROPERTIES] = 0  # as on old drivers
 hog = cuda.device_array(cuda.current_context().get_memory_info().free - 2**27, "u1")
 launch()
 try:
@@ -167,10 +179,32 @@ def test_it_grows_on_both_sides_of_a_fork():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.cuda
-def test_python_can_exit_while_it_grows():
-    done = python("-W", "ignore", "-c", _START + "for _ in range(20): launch()", "cuda")
+@on_the_default_backend()
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "for _ in range(20): launch()",
+        "launch(); Thread(target=lambda: [launch() for _ in range(9)], daemon=True).start()",
+        "launch(); late.append(lambda: (launch(), h.check()))",
+    ],
+    ids=["kernels", "a daemon", "a late exit handler"],
+)
+def test_python_can_exit_while_it_grows(ending):
+    first = "import atexit; atexit.register(lambda: [f() for f in late]); late = []"
+    done = python("-W", "ignore", "-c", first + _START + _WITH_NO_POOL + ending, default_backend())
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.cpu
+def test_a_closed_or_dropped_heap_leaves_no_thread():
+    ga.heap.init(backend="cpu").close()
+    gc.collect()
+    heaps = [ga.heap.init(backend="cpu") for _ in range(10)]
+    before = psutil.Process().num_threads()
+    heaps[0].close()
+    heaps.clear()
+    time.sleep(0.1)  # for the helpers that did it
+    assert psutil.Process().num_threads() <= before - 10
 
 
 @pytest.mark.cuda

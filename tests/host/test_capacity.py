@@ -186,7 +186,7 @@ def test_a_heap_of_odd_size_stays_inside_its_bytes(new_heap, backend, monkeypatc
         paint(h, addresses, block_size(h, addresses), 0xFF)
         assert_sound(h, addresses, block)
         free(h, addresses)
-    start = h._memory.address
+    start = h._engine.memory.address
     assert (raw_bytes(h, start - margin, margin) == 0x5A).all()
     assert (raw_bytes(h, start + size, margin) == 0x5A).all()
 

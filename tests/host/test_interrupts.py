@@ -53,7 +53,7 @@ def test_a_block_that_awaits_its_free_is_freed_once(h, most):
         pool = ga.Pool(heap=h)
         pool.empty(1000)
         del pool
-        assert h._abandoned
+        assert h._engine._abandoned
         return h.check
 
     def check():
@@ -179,8 +179,8 @@ def test_making_and_closing_a_heap_loses_no_memory(backend, most, max_size):
 
     def make_and_close():
         with ga.heap.init("1MiB", max_size=max_size, backend=backend) as h:
-            anchor = vars(getattr(h._memory, "_anchor", h))
-            memories.append((ref(h._memory), anchor.get("_address"), anchor.get("_buffer")))
+            anchor = vars(getattr(h._engine.memory, "_anchor", h))
+            memories.append((ref(h._engine.memory), anchor.get("_address"), anchor.get("_buffer")))
 
     def check():
         gc.collect(0)
@@ -233,7 +233,7 @@ def test_a_heap_that_is_closed_stays_mapped_for_a_function_that_is_running(as_ra
     )
     h, flags = ga.heap.init("4MiB", backend="cpu"), np.zeros(2, np.int64)
     argument = ga.Ragged.from_csr(h, [0, 1], [5]) if as_ragged else h
-    memory = ref(h._memory)
+    memory = ref(h._engine.memory)
     (thread := threading.Thread(target=work, args=((argument,), flags))).start()
     while not flags[0] and thread.is_alive():
         time.sleep(0.01)

@@ -21,7 +21,7 @@ def _scatter_some_blocks(h):
 
 
 def _page_map(h):
-    with h._access(None) as memory:
+    with h._engine.access(None) as memory:
         return h._keeper.page_map(memory)
 
 

@@ -92,7 +92,7 @@ class Program(RuleBasedStateMachine):
         self.h.check(exhaustion=False)
         self.h.verify()
         assert self.h.occupancy().live_blocks == len(self.contents)
-        start = self.h._memory.address
+        start = self.h._engine.memory.address
         memory = threads.raw_bytes(self.h, start, self.h.size)
         for p, expected in self.contents.items():
             assert memory[p - start : p - start + len(expected)].tobytes() == expected

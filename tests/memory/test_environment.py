@@ -110,3 +110,25 @@ def test_the_cupy_allocator_names_what_it_lacks(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     pytest.raises(ModuleNotFoundError, gpualloc.cupy.allocator).match("pip install cupy-cuda13x")
     pytest.raises(ValueError, gpualloc.cupy.allocator, Pool(memory="host")).match("GPU can reach")
+
+
+_WITH_AN_OLD_LINKER = """
+import sys
+from cuda.bindings import nvjitlink
+from gpualloc._cli.command import main
+from gpualloc._compiler import gpu_units
+
+def refuse(*_, **__):
+    raise nvjitlink.nvJitLinkError(nvjitlink.Result.ERROR_OUTDATED_LIBRARY)
+
+gpu_units.Linker, nvjitlink.version = refuse, lambda: (12, 8)
+main(["info"])
+sys.exit(main(["warm", "--backend", "cuda", "--capability", "9.0"]))
+"""
+
+
+def test_a_compiler_that_is_newer_than_the_linker_is_named_with_the_cure(tmp_path):
+    variables = {"NUMBA_ENABLE_CUDASIM": "0", "GPUALLOC_CACHE_DIR": str(tmp_path)}
+    done = python("-c", _WITH_AN_OLD_LINKER, **variables)
+    for text in (done.stdout, done.stderr):
+        assert "newer than the linker, nvJitLink 12.8" in text and "pip install 'nvidia-" in text

@@ -145,7 +145,7 @@ def test_a_device_is_chosen_by_number():
 
 def test_a_launch_on_another_gpu_is_a_clear_error(monkeypatch):
     h, out = heap.init("1MiB"), cuda.to_device(np.zeros(1, np.int64))
-    monkeypatch.setattr(h._memory, "_context", 1)
+    monkeypatch.setattr(h._engine.memory, "_context", 1)
     with pytest.raises(ValueError, match=r"on GPU 0, .* launched on another"):
         cuda.jit(_free_all)[1, 1](h, out)
 

@@ -7,7 +7,7 @@ import stress
 from gpualloc import heap
 from gpualloc._compiler.launch import for_each
 from gpualloc._memory.limits import is_under_the_sanitizer
-from gpualloc._scatter import mapping, planning
+from gpualloc._scatter import growing_keeper, planning
 
 SCALE = {"cuda": (1024, 60), "cpu": (256, 400), "simulator": (16, 30)}
 
@@ -23,10 +23,14 @@ def test_stamps_survive_on_a_heap_kept_nearly_full(backend, strategy, debug):
 
 @pytest.mark.skipif(is_under_the_sanitizer(), reason="it allows no growth during a kernel")
 @pytest.mark.xdist_group("growing")
-@pytest.mark.parametrize("pressure", [0.2, 3.0])
-def test_stamps_survive_while_the_heap_grows_and_is_trimmed(backend, pressure, monkeypatch):
-    monkeypatch.setattr(mapping, "_SMALLEST_PIECE_BYTES", 1 << 16)
-    phase = stress.Phase((2 if backend == "simulator" else 16) << 20, 4096, pressure, grows=True)
+@pytest.mark.filterwarnings("ignore:.*borrowed")
+@pytest.mark.parametrize(("pressure", "borrows"), [(0.2, False), (3.0, False), (3.0, True)])
+def test_stamps_survive_while_the_heap_grows_and_is_trimmed(
+    backend, pressure, borrows, monkeypatch
+):
+    monkeypatch.setattr(growing_keeper, "_SMALLEST_PIECE_BYTES", 1 << 16)
+    nbytes = (2 if backend == "simulator" else 16) << 20
+    phase = stress.Phase(nbytes, 4096, pressure, grows=True, borrows=borrows)
     counted, _ = stress.run_phase(phase, backend, *SCALE[backend], seed=1)
     assert counted["granted"] > 500 and (counted["null"] == 0 or pressure > 1)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.sizes import format_size
-from ..._memory.host import free_host_bytes
+from ..._memory.gauges import free_host_bytes
 
 SHORTEST_SHARE, LONGEST_LINE = 64, 16_384
 """A thread takes about that many bytes of shorter lines together, since each thread costs memory. A

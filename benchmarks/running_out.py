@@ -12,8 +12,13 @@ from gpualloc._compiler.launch import for_each, to_backend
 from .requests import mix
 from .timing import Stopwatch
 
-SERVED = {"fixed": {"size": 4 << 30}, "growing": {}}
-REFUSED = {"fixed": {"size": 64 << 20}, "growing": {"max_size": 64 << 20}}
+_LARGE, _ROOM = 4 << 30, 64 << 20
+HEAPS = {
+    "at max_size": ({}, {"max_size": _ROOM}),
+    "a small fixed heap": ({"size": _LARGE}, {"size": _ROOM}),
+    "a fixed heap, nearly full": ({"size": _LARGE}, {"size": _LARGE, "taken": _LARGE - 2 * _ROOM}),
+}
+"""The heap that serves a kernel, and the one that refuses most of its requests."""
 
 
 def _malloc(i, h, out, nbytes):
@@ -71,8 +76,10 @@ def time_on(heap_sizes, body, threads, amount, settings):
     sizes = {name: max(size // settings.divisor, 1 << 20) for name, size in heap_sizes.items()}
     threads, stopwatch, times = max(threads // settings.divisor, 1), Stopwatch(settings.backend), []
     out = to_backend(np.zeros(threads, np.int64), settings.backend)
+    taken = sizes.pop("taken", 0)
     with gpualloc.heap.init(backend=settings.backend, **sizes) as h:
         for _ in range(min(settings.rounds, 3) + 1):
+            h.malloc(min(taken, h.occupancy().largest_free_block))
             has_rows = body in (_write, _write_some, _append)
             with Ragged(h, threads, np.int32) if has_rows else contextlib.nullcontext(h) as target:
                 times.append(
@@ -86,9 +93,8 @@ def time_on(heap_sizes, body, threads, amount, settings):
 def running_out(settings):
     return {
         label: {
-            kind: time_on(REFUSED[kind], *kernel, settings)
-            / time_on(SERVED[kind], *kernel, settings)
-            for kind in SERVED
+            kind: time_on(refusing, *kernel, settings) / time_on(serving, *kernel, settings)
+            for kind, (serving, refusing) in HEAPS.items()
         }
         for label, kernel in KERNELS.items()
     }

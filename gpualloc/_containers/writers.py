@@ -9,15 +9,27 @@ that was accepted is never lost.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._compiler.registry import device, pinned, rare
+from .._compiler.registry import device, large, pinned, rare
 from .._core import report
 from .._core.handle import GRANULE, Handle
 from .._core.strategy import Strategy
 from .._core.together import from_lane
-from .._primitives.atomics import fetch_or_relaxed, load_cached, store_relaxed, store_release
+from .._primitives.atomics import (
+    add_relaxed,
+    fetch_or_relaxed,
+    load_cached,
+    store_relaxed,
+    store_release,
+)
 from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, narrow, shift_in, shift_left, wide_product
-from .._primitives.lanes import active_lanes, ballot, fence_acq_rel, lanes_below, sync_lanes
+from .._primitives.lanes import (
+    active_lanes,
+    ballot,
+    fence_acq_rel,
+    lanes_below,
+    sync_lanes,
+)
 from .._primitives.words import load, store, store_pair
 from . import chains, chunks, slabs
 from .chunks import (
@@ -34,6 +46,8 @@ from .supply import LONGEST_SLAB_ROW, Supply, count_dropped, is_block
 
 _WARP_LANES, _WARP_CHUNK_SIZE, _MOST_EMPTY_LANES = 32, 6, 24
 _FAR_ROWS = 37 * _WARP_LANES
+_FIRST_TRIES, _TRIES_APART = 3, 256
+"""After that many refusals in a row, a writer seeks memory only at every so many items."""
 _REFUSED = -1
 """The row of a writer that could not be opened. That has been recorded already."""
 
@@ -47,7 +61,8 @@ class State(NamedTuple):
     first: int
     """The row's length when the writer was opened."""
     limit: int
-    """The address at which that piece's room ends. For buffered items it is a granule's edge."""
+    """The address at which that piece's room ends. For buffered items it is a granule's edge.
+    While items are being refused, it is minus their number."""
     low: int
     high: int
     """The buffer: the last 16 bytes, of which those in a part-filled granule are not stored."""
@@ -125,13 +140,12 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
     return place << chunks.PLACE_SHIFT | FIRST_SIZE << chunks.CODE_SHIFT
 
 
-@rare
 @device
-def _refuse(origin: int, table: int, rows: int, itemsize: int, row: int, link: int) -> None:
-    if link & OPEN:
-        count_dropped(origin, table, rows, 1, itemsize)
-    elif row != _REFUSED:
-        report.note(origin, report.MISUSE, report.CLOSED_WRITER, row, 0)
+def _count_refusals(origin: int, table: int, rows: int, itemsize: int, row: int, n: int) -> None:
+    """At the end of a series of `n` refusals, of which only the first has been counted."""
+    if n > 1:
+        add_relaxed(slabs.dropped_address(table, rows, row), n - 1)
+        report.count_failures(origin, n - 1, itemsize, row)
 
 
 class Writers(NamedTuple):
@@ -171,21 +185,37 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
         return State(_REFUSED, 0, 0, 0, 0, 0, 0, narrow(0), narrow(0))
 
     @operation
+    def add_chunk(
+        h: Handle, table: int, rows: int, itemsize: int, row: int, previous: int, end: int
+    ) -> int:
+        start = end & LENGTH_MASK
+        size = chunks.size_after(previous, start, itemsize)
+        link = take_chunk(h, table, rows, itemsize, row, size, previous, start)
+        if link != 0:
+            chains.write_header(h.origin, link, previous, start)
+            if is_block(link):  # it must be found and freed even if the writer is never closed
+                store(chunks.base_address(table, rows, row), end | HAS_BLOCKS)
+                store_relaxed(chunks.tip_address(table, row), link | OPEN)
+        return link
+
+    large(add_chunk, max_copies=0)  # so that a hopeless call saves none of its registers
+
+    @operation
     def find_chunk(
-        h: Handle, table: int, rows: int, itemsize: int, row: int, full: int, end: int
+        h: Handle, table: int, rows: int, itemsize: int, row: int, full: int, end: int, refused: int
     ) -> int:
         """The link to the chunk that follows, with its header written, or 0."""
-        previous, start, link = link_in(full), end & LENGTH_MASK, 0
-        if full & OPEN and not is_hopeless(h, table, rows, itemsize, row, previous, start):
-            size = chunks.size_after(previous, start, itemsize)
-            link = take_chunk(h, table, rows, itemsize, row, size, previous, start)
-        if link == 0:
-            _refuse(h.origin, table, rows, itemsize, row, full)
+        if full & OPEN == 0:
+            if row != _REFUSED:
+                report.note(h.origin, report.MISUSE, report.CLOSED_WRITER, row, 0)
             return 0
-        chains.write_header(h.origin, link, previous, start)
-        if is_block(link):  # it must be found and freed even if the writer is never closed
-            store(chunks.base_address(table, rows, row), end | HAS_BLOCKS)
-            store_relaxed(chunks.tip_address(table, row), link | OPEN)
+        link = 0
+        if not is_hopeless(h, table, rows, itemsize, row, link_in(full), end & LENGTH_MASK):
+            link = add_chunk(h, table, rows, itemsize, row, link_in(full), end)
+        if link != 0:
+            _count_refusals(h.origin, table, rows, itemsize, row, refused)
+        elif refused == 0:
+            count_dropped(h.origin, table, rows, 1, itemsize)
         return link
 
     rare(find_chunk, max_copies=0)
@@ -208,9 +238,12 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
                     chains.write_header(h.origin, link, link_in(w.link), w.end)
                 end = w.end + wide_product(room, 1)
                 return State(w.row, link | OPEN, end, w.first, limit, 0, header, room, w.home), True
-        link = find_chunk(h, table, rows, itemsize, row, w.link, w.end)
+        link, refusals = 0, max(-w.limit, 0)
+        if (refusals < _FIRST_TRIES) | (refusals & _TRIES_APART - 1 == 0):
+            link = find_chunk(h, table, rows, itemsize, row, w.link, w.end, refusals)
         if link == 0:
-            return State(w.row, w.link, w.end, w.first, 0, 0, 0, narrow(0), narrow(0)), False
+            limit = -1 - refusals if w.link & OPEN else 0
+            return State(w.row, w.link, w.end, w.first, limit, 0, 0, narrow(0), narrow(0)), False
         room, end = capacity(code_in(link), itemsize), w.end
         end |= HAS_BLOCKS if is_block(link) else 0
         home = narrow(0) if _is_long(end + room, itemsize) else home_of(h, table, rows, row)
@@ -249,6 +282,7 @@ def writers_for(strategy: Strategy, supply: Supply) -> Writers:
         if count_bits(ballot(active_lanes(), is_unused)) > _MOST_EMPTY_LANES and is_unused:
             store_relaxed(table + chunks.SPARSE, 1)
         if w.link & OPEN:
+            _count_refusals(h.origin, table, rows, itemsize, w.row, -w.limit)
             low, high, unstored = w.low, w.high, _unstored(w.left, itemsize)
             if is_buffered(itemsize) & (unstored != 0):
                 if unstored <= 8:

@@ -18,6 +18,7 @@ from .._primitives.atomics import (
     load_cached,
     store_relaxed,
 )
+from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, scramble
 from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 
@@ -35,7 +36,7 @@ _TALLY_BYTES = 128
 # more tallies (shards), to keep threads from queueing at one word. A shard's value is the sum of
 # the bytes that it has counted, but for sizes that no heap could ever grant.
 MISUSE, CORRUPTION, FAILURES, _FIRST_SHARD = range(4)
-_SHARDS, _LARGEST_COUNTED = 29, 1 << 41
+_SHARDS, _LARGEST_COUNTED = 16, 1 << 41
 _TALLIES = _FIRST_SHARD + _SHARDS
 BYTES = _TALLIES * _TALLY_BYTES
 
@@ -62,16 +63,21 @@ def note_wrong_shape(origin: int, extent: int, wanted: int) -> None:
 
 
 @device
+def count_failures(origin: int, count: int, nbytes: int, spread: I32) -> None:
+    """Add requests of one size to a failure that has been noted. `spread` chooses the shard."""
+    shard = origin - BYTES + (_FIRST_SHARD + (spread & _SHARDS - 1)) * _TALLY_BYTES
+    add_relaxed(shard + _COUNT, count)
+    if 0 <= nbytes <= _LARGEST_COUNTED:
+        add_relaxed(shard + _VALUE, nbytes * count)
+
+
+@device
 def note_failure(origin: int, nbytes: int) -> None:
     """Count a request that got no memory. Lanes that fail alike on one heap share their adds."""
     origin, nbytes = pinned((origin, nbytes))
     warp = match_any64(match_any64(active_lanes(), origin), nbytes)
     if warp & lanes_below() == 0:
-        tally = _FIRST_SHARD + scramble(entropy() + warp) % _SHARDS
-        shard = origin - BYTES + tally * _TALLY_BYTES
-        add_relaxed(shard + _COUNT, count_bits(warp))
-        if 0 <= nbytes <= _LARGEST_COUNTED:
-            add_relaxed(shard + _VALUE, nbytes * count_bits(warp))
+        count_failures(origin, count_bits(warp), nbytes, scramble(entropy() + warp))
         first = origin - BYTES + FAILURES * _TALLY_BYTES
         if load_cached(first + _KIND) == 0 and cas_relaxed(first + _KIND, 0, NO_MEMORY) == 0:
             store_relaxed(first + _VALUE, nbytes)

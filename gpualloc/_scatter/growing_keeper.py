@@ -85,7 +85,9 @@ class GrowingKeeper(ScatterKeeper):
             planning.close_all_pages(self.handle, memory)
             self._is_new = False
         planning.clear(self.handle, memory, mapped := self.mapped())
-        state = extent.make_state(self._ledger[mapping.ROUND], mapped[-1].stop, extent.IDLE, 0)
+        count, number = self.handle.page_count, self._ledger[mapping.ROUND]
+        refused = count + 1 if mapped == [range(count)] else 0
+        state = extent.make_state(number, mapped[-1].stop, extent.IDLE, refused)
         patience = int(self._patience * 1e9) >> 20
         words = [state, extent.NO_WORK, 0, self.space.mailbox_address, patience]
         memory.write(growth_address(self.handle), np.array(words))
@@ -216,6 +218,8 @@ class GrowingKeeper(ScatterKeeper):
         """For a kernel's request of this size."""
         if nbytes > self.handle.page_count * self.page_size:
             return self.explain(mapping.AT_THE_LIMIT)
+        if self.size == self._max_size:
+            self._cause = ""
         if outcome := self._ledger[mapping.CAUSE]:
             self._ledger[mapping.CAUSE], self._cause = 0, self.explain(outcome)
         if self.space.mailbox[LATE]:

@@ -81,10 +81,11 @@ import contextlib, io, sys, cupy, cupy.random, torch, numpy as np, gpualloc as g
 from numba import cuda
 from benchmarks.compilers import under_mlir
 from gpualloc._compiler.launch import for_each
+from gpualloc._primitives.lanes import sleep
 
 def allocate(i, h, out):
-    for _ in range(100):
-        cuda_nanosleep(500_000)  # so that Python is well into its call
+    for _ in range(2000):
+        sleep()  # so that Python is well into its call
     out[i] = ga.heap_malloc(h, 2**20)
 
 def nothing(i, out):
@@ -95,11 +96,7 @@ def free_a_cache():
     torch.cuda.empty_cache()
 
 scores = torch.rand(1000, device="cuda")
-best, out = scores.argmax(), cuda.device_array(500, np.int64)
-if sys.argv[1] == "mlir":
-    from numba_cuda_mlir.cuda import nanosleep as cuda_nanosleep
-else:
-    from numba.cuda import nanosleep as cuda_nanosleep
+best, out = scores.argmax(), cuda.device_array(512, np.int64)
 CALLS = {
     "a tensor as an index": lambda: scores[best],
     "random numbers": lambda: (cupy.random.seed(0), cupy.random.rand(10)),

@@ -8,6 +8,7 @@ import pytest
 from threads import default_backend, exhaust, free, malloc, on_the_default_backend, python, run
 
 import gpualloc as ga
+from gpualloc._compiler.launch import for_each
 from gpualloc._linked.kinds import KINDS
 
 
@@ -35,6 +36,26 @@ def test_drops_are_counted_exactly_and_rows_take_items_again_after_a_free(new_he
     h.free(hog)
     assert (run(fill, r, [3] * rows) == 3).all()
     assert r.dropped() == 7 * rows and r.to_list(partial=True) == [[0, 1, 2]] * rows
+
+
+def _write_across_a_free(i, h, r, hog, refusals):
+    w = r.writer(i)
+    for _ in range(refusals):
+        w.append(-1)
+    ga.heap_free(h, hog)
+    for k in range(300):
+        w.append(k)
+    w.close()
+
+
+@pytest.mark.parametrize(("refusals", "first"), [(1, 0), (2, 0), (10, 246)])
+def test_a_writer_takes_items_again_after_a_free(new_heap, refusals, first):
+    h = new_heap("1MiB")
+    r, hog = ga.Ragged(h, 1, np.int64), h.malloc("256KiB")
+    exhaust(h)
+    for_each(_write_across_a_free, h.backend)(1, h, r, hog, refusals)
+    assert r.to_list(partial=True) == [list(range(first, 300))]
+    assert r.dropped() == h.occupancy().failed_allocations == refusals + first
 
 
 def _free_and_go_on(i, h, out, hogs):

@@ -9,7 +9,6 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, types
 
 import gpualloc
-from gpualloc._compiler.container_types import ragged_type
 
 offline = runpy.run_path(str(Path(__file__).parents[1] / "tests/offline.py"))
 
@@ -22,7 +21,7 @@ def count_up(r):
 
 
 assert "site-packages" in gpualloc.__file__
-signature = (ragged_type(offline["gpu_heap_type"](), types.int32),)
+signature = (offline["ragged_type"](offline["gpu_heap_type"](), types.int32),)
 assert offline["compile_kernel"](count_up, signature).registers <= 48
 exported = ObjectCode.from_ptx(Path(sys.argv[1]).read_bytes())
 Linker(exported, options=LinkerOptions(arch="sm_90")).link("cubin")

@@ -5,7 +5,7 @@ import statistics
 import numpy as np
 
 import gpualloc
-from gpualloc._compiler.launch import for_each, to_host
+from gpualloc._cli.launch import for_each, to_host
 
 from .requests import mix
 from .timing import Stopwatch

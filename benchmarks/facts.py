@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda, typeof
 
 import gpualloc
-from gpualloc._compiler.launch import to_backend
+from gpualloc._cli.launch import to_backend
 
 from . import kernels, requests
 from .allocators import STRATEGIES, allocator

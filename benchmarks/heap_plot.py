@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpualloc import heap_malloc
-from gpualloc._compiler.launch import to_backend
+from gpualloc._cli.launch import to_backend
 from gpualloc._memory import source_for
 
 from . import kernels, requests

@@ -9,7 +9,7 @@ from numba import cuda
 
 import gpualloc
 from gpualloc import heap_calloc, heap_free, heap_malloc, heap_view
-from gpualloc._compiler.launch import for_each, to_backend, to_host
+from gpualloc._cli.launch import for_each, to_backend, to_host
 from kernels.sum_squares import sum_squares
 
 from . import kernels, requests

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import gpualloc
-from gpualloc._compiler import launch
+from gpualloc._cli import launch
 
 from .allocators import GPUALLOC, allocator
 from .compilers import mlir_compiler, under_mlir

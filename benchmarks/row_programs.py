@@ -14,7 +14,7 @@ from numba import cuda
 from numba.extending import register_jitable
 
 from gpualloc import Ragged, heap_list
-from gpualloc._compiler import launch as launching
+from gpualloc._cli import launch as launching
 from kernels import common, neighbours
 from kernels.neighbours import is_near
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import gpualloc
 from gpualloc import Ragged, heap_list, heap_malloc
-from gpualloc._compiler.launch import for_each, to_backend
+from gpualloc._cli.launch import for_each, to_backend
 
 from .requests import mix
 from .timing import Stopwatch

@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import HeapExhaustedError, heap_free, heap_malloc, heap_view
-from gpualloc._compiler.launch import for_each, to_backend, to_host
+from gpualloc._cli.launch import for_each, to_backend, to_host
 
 from . import kernels, requests
 from .allocators import GPUALLOC, allocator

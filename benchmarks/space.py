@@ -8,7 +8,7 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import heap_free, heap_malloc
-from gpualloc._compiler.launch import for_each, to_backend, to_host
+from gpualloc._cli.launch import for_each, to_backend, to_host
 
 from . import requests
 from .allocators import STRATEGIES, allocator

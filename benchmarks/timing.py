@@ -5,7 +5,7 @@ import time
 
 from numba import cuda
 
-from gpualloc._compiler.launch import wait
+from gpualloc._cli.launch import wait
 from gpualloc._compiler.runtime import free_numbas_garbage
 
 _SPIN_NANOSECONDS = 1_000_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpualloc._compiler.launch import for_each, to_backend, to_host
+from gpualloc._cli.launch import for_each, to_backend, to_host
 
 from . import kernels, requests
 from .timing import Stopwatch

@@ -20,9 +20,12 @@ from ._base.errors import (
     InvalidShapeError,
     InvalidStoreError,
     InvalidWriterError,
+    MisuseError,
     NoDeviceError,
     WrongHeapError,
 )
+from ._containers.lists.reference import HeapList, heap_list, heap_list_at
+from ._containers.ragged.owner import Ragged
 from ._core.occupancy import Occupancy, SizeClassUse
 from ._debug.leaks import Leaks
 from ._device.arrays import heap_address, heap_empty, heap_new, heap_record, heap_zeros
@@ -36,11 +39,9 @@ from ._device.blocks import (
     heap_realloc,
     heap_view,
 )
-from ._device.lists import HeapList, heap_list, heap_list_at
 from ._device.whole_arrays import copy_array, sort_array
-from ._host.heap import Heap
-from ._host.heap_jit import heap_jit
-from ._host.ragged import Ragged
+from ._heap.heap import Heap
+from ._heap.heap_jit import heap_jit
 from ._pool.pool import Pool
 from ._pool.stats import PoolStats
 
@@ -64,6 +65,7 @@ __all__ = [
     "InvalidStoreError",
     "InvalidWriterError",
     "Leaks",
+    "MisuseError",
     "NoDeviceError",
     "Occupancy",
     "Pool",

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ._compiler.places import atomic_function, simulated_place
+from ._compiler.values.atomics import atomic_function, simulated_place
 from ._primitives.atomics import LOCK
 
 __all__ = ["add", "cas", "exchange", "load", "max", "min", "store"]

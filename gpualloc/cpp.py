@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ._host.heap import Heap, require_gpu_heap
-from ._linked import exports, header
-from ._linked.kinds import kind_name
+from ._cpp import exports, header
+from ._engine.kinds import kind_name
+from ._heap.heap import Heap, require_gpu_heap
 from ._memory.limits import OLDEST_CAPABILITY
 
 __all__ = ["argument", "export"]

@@ -11,8 +11,8 @@ from numba import cuda
 
 from ._base.errors import HeapExhaustedError
 from ._base.optional import optional
-from ._host.heap import Heap, require_gpu_heap
-from ._linked.linking import link
+from ._cpp.linking import link
+from ._heap.heap import Heap, require_gpu_heap
 from ._pool.forms import block_bytes
 from ._pool.pool import Pool
 
@@ -103,7 +103,7 @@ def allocator(pool: Pool | None = None) -> Callable[[int], Any]:
         raise ValueError(f"CuPy needs memory that a GPU can reach, and {pool} has none")
     cupy = _import_cupy()
     source, api = pool or Pool(), cupy.cuda
-    place, device = source._place, source.device
+    location, device = source._location, source.device
 
     class OutOfMemoryError(HeapExhaustedError, api.memory.OutOfMemoryError):  # type: ignore[name-defined,misc]
         """Programs written for CuPy's own pool catch its error."""
@@ -113,8 +113,8 @@ def allocator(pool: Pool | None = None) -> Callable[[int], Any]:
     def allocate(nbytes: int) -> Any:
         if nbytes == 0 or api.runtime.getDevice() != device:
             return cupy.get_default_memory_pool().malloc(nbytes)
-        place.require_usable()
-        stream = place.number_of(api.get_current_stream())
+        location.require_usable()
+        stream = location.number_of(api.get_current_stream())
         try:
             lease = source._lease(block_bytes(nbytes), stream, nbytes)
         except HeapExhaustedError as error:

@@ -7,8 +7,8 @@ from typing import Any
 from ._base.errors import GpuAllocError
 from ._base.optional import optional
 from ._core.occupancy import Occupancy
-from ._host.heap import Heap
-from ._host.keepers import check_sizes
+from ._engine.keepers import check_sizes
+from ._heap.heap import Heap
 from ._memory.driver import make_current
 
 __all__ = ["HeapPlugin", "occupancy", "worker_heap"]

@@ -1,6 +1,6 @@
 """Making a heap, as in `heap.init()`. `init` is another name for `gpualloc.Heap`."""
 
-from ._host.heap import Heap
+from ._heap.heap import Heap
 
 __all__ = ["init"]
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._base.optional import optional
-from ._compiler.c_abi import require_gpu_compiler
+from ._compiler.link.c_abi import require_gpu_compiler
 
 __all__ = ["jit"]
 

@@ -9,9 +9,10 @@ from unittest import mock
 from cuda.core import LinkerOptions
 from numba import cuda
 
-from gpualloc import Heap
-from gpualloc._compiler.handle_type import heap_type
-from gpualloc._compiler.units import APART, SYMBOLS
+from gpualloc import Heap, Ragged
+from gpualloc._compiler.declare.types import container_type
+from gpualloc._compiler.link.units import APART, GENERIC, SYMBOLS
+from gpualloc._compiler.values.handles import heap_type
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(.)\0\0\0", re.DOTALL)
 """A cubin's note of a function's registers. The linker's log leaves out those of its callees."""
@@ -21,6 +22,10 @@ def gpu_heap_type(strategy="scatter", **options):
     options |= {"max_size": "2MiB"} if strategy == "growing" else {"strategy": strategy}
     with Heap("1MiB", backend="cpu", **options) as h:
         return heap_type("cuda", h._kind, len(h._words))
+
+
+def ragged_type(heap, element):
+    return container_type(Ragged._declaration, heap, element)
 
 
 @dataclass
@@ -78,7 +83,10 @@ def compile_kernel(function, signature, capability=(9, 0), **options):
     (log,) = library._linkerinfo_cache.values()
 
     # Beside machine code, the log also has copies of inlined units, which the linker then drops.
-    if any(name.encode() in cubin and name not in log for name in map(SYMBOLS.get, APART)):
+    if any(
+        name.encode() in cubin and name not in log
+        for name in map(SYMBOLS.get, APART - GENERIC.keys())
+    ):
         log = re.sub(r"properties for gpualloc_unit.*\n.*", "", log)
 
     def largest(pattern):

@@ -11,7 +11,7 @@ import pytest
 from numba.core import config
 
 import gpualloc as ga
-from gpualloc._compiler.launch import for_each, to_backend, to_host
+from gpualloc._cli.launch import for_each, to_backend, to_host
 from gpualloc._memory import source_for
 
 ROOT = Path(__file__).parents[1]
@@ -120,7 +120,7 @@ def assert_like_new(h):
     h.verify()
     layout = h._handle
     if h.strategy == "circular":
-        everything = 16 * layout.places - 16
+        everything = 16 * layout.positions - 16
     else:
         everything = h.page_size * (
             h._engine.growing.mapped()[0].stop if h._engine.growing else layout.page_count

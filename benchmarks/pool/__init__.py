@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from numba import cuda
 
 import gpualloc
-from gpualloc._compiler.launch import to_backend, to_host, wait
+from gpualloc._cli.launch import to_backend, to_host, wait
 from gpualloc._compiler.runtime import free_numbas_garbage
 from gpualloc._memory.driver import checked
 from kernels import image_pyramid

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpualloc import heap_view
-from gpualloc._compiler.launch import to_host
+from gpualloc._cli.launch import to_host
 from kernels import dynamic_graph
 from kernels.dynamic_graph import breadth_first, changes_of, place_of, reach, remove_at
 

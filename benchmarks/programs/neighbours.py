@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from gpualloc import heap_view
-from gpualloc._compiler.launch import to_host
+from gpualloc._cli.launch import to_host
 from kernels import neighbours
 from kernels.neighbours import is_near
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from gpualloc import heap_view
-from gpualloc._compiler.launch import to_host
+from gpualloc._cli.launch import to_host
 from kernels import sparse_product
 from kernels.sparse_product import ENTRY, accumulate, compact, table_size
 

@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 
 import gpualloc
 from gpualloc import Ragged
-from gpualloc._compiler.launch import to_backend, to_host
+from gpualloc._cli.launch import to_backend, to_host
 from kernels.dynamic_graph import keep_or_free, open_list
 
 from ..requests import mix

@@ -30,18 +30,19 @@ class HeapExhaustedError(MemoryError, GpuAllocError):  # in this order, or Dask 
     """A request got no memory, or the heap itself does not fit."""
 
 
-class InvalidFreeError(GpuAllocError):
-    """An address that is no live block was freed or resized.
-
-    It is also the base of the errors for every other misuse that a kernel can make.
-    """
+class MisuseError(GpuAllocError):
+    """The base of the errors for a call that was made wrongly."""
 
 
-class InvalidAlignmentError(InvalidFreeError):
+class InvalidFreeError(MisuseError):
+    """An address that is no live block was freed or resized."""
+
+
+class InvalidAlignmentError(MisuseError):
     """A kernel asked for an alignment that is not a power of two from 1 to 4096."""
 
 
-class InvalidIndexError(InvalidFreeError, IndexError):
+class InvalidIndexError(MisuseError, IndexError):
     """A kernel used an index that is outside a list or a row."""
 
 
@@ -53,23 +54,23 @@ class EmptyPopError(InvalidIndexError):
     """A kernel called `pop()` where there was no item."""
 
 
-class InvalidListError(InvalidFreeError, ValueError):
+class InvalidListError(MisuseError, ValueError):
     """`heap_list_at` or `Heap.read_list` got an address that holds no live list of that dtype."""
 
 
-class InvalidShapeError(InvalidFreeError, ValueError):
+class InvalidShapeError(MisuseError, ValueError):
     """An array was given for a vector, or for a record's array field, and has another shape."""
 
 
-class InvalidStoreError(InvalidFreeError):
+class InvalidStoreError(MisuseError):
     """`Ragged.store` was given something that is no live list or array of its heap."""
 
 
-class InvalidWriterError(InvalidFreeError):
+class InvalidWriterError(MisuseError):
     """A writer was used after `close()` or never closed, or another call changed its row."""
 
 
-class WrongHeapError(InvalidFreeError):
+class WrongHeapError(MisuseError):
     """CUDA C++ code got a heap of another kind than it was linked for.
 
     The strategy or the debug setting differs, or code for a fixed heap got a growing one.

@@ -9,10 +9,10 @@ has scanned the whole arc in vain sets it by a compare-and-swap, and a block tha
 end sets it too. A free clears the barrier. It also raises the version, so that the
 compare-and-swap of a search that missed the free fails.
 
-The cursor is the place of the segment that was taken last. It is only a guess at where to search.
+The cursor is the position of the segment that was taken last. It is only a guess.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import (
     cas_acquire,
     fetch_add_relaxed,
@@ -65,11 +65,11 @@ def close_scan(h: Ring, arc: I32, note: int, longest: int) -> bool:
 
 
 @device
-def enter(h: Ring, place: int) -> None:
+def enter(h: Ring, position: int) -> None:
     """Count a segment that is about to go live."""
-    address = arc_address(h, arc_of(h, place))
+    address = arc_address(h, arc_of(h, position))
     fetch_add_relaxed(address, ONE_LIVE)
-    store_relaxed(address + CURSOR_OFFSET, place)
+    store_relaxed(address + CURSOR_OFFSET, position)
 
 
 @device
@@ -84,13 +84,13 @@ def announce(h: Ring, arc: I32, segments_gone: int) -> None:
 
 
 @device
-def cover(h: Ring, place: int) -> None:
-    """Set a barrier for a block that takes the arc from `place` to its end.
+def cover(h: Ring, position: int) -> None:
+    """Set a barrier for a block that takes the arc from `position` to its end.
 
-    Any room that starts in the arc must now end by `place`.
+    Any room that starts in the arc must now end by `position`.
     """
     # The OR of two barriers is at least as large as each, so it is still true.
-    fetch_or_relaxed(arc_address(h, arc_of(h, place)), into_arc(h, place) + 1)
+    fetch_or_relaxed(arc_address(h, arc_of(h, position)), into_arc(h, position) + 1)
 
 
 @device
@@ -99,15 +99,16 @@ def cursor(h: Ring, arc: I32) -> int:
 
 
 @device
-def begin_laps(h: Ring) -> int:
-    """Before a search of the whole ring: have frees raise the ring's version. Returns its note."""
-    return fetch_or_acquire(full_note_address(h), _WATCHED) | _WATCHED
+def begin_laps(h: Ring) -> I32:
+    """Before a search of the whole ring: have frees raise the ring's version, and return that."""
+    return fetch_or_acquire(full_note_address(h), _WATCHED) >> _VERSION_SHIFT
 
 
 @device
-def close_laps(h: Ring, note: int, length: int) -> None:
+def close_laps(h: Ring, version: I32, length: int) -> None:
     """After that search has failed: set the ring's barrier, unless a free came meanwhile."""
-    if length < BARRIER_MASK and not bars(note, length):
+    note = load_relaxed(full_note_address(h))
+    if (note >> _VERSION_SHIFT == version) & (length < BARRIER_MASK) and not bars(note, length):
         cas_acquire(full_note_address(h), note, note & ~BARRIER_MASK | length)
 
 

@@ -15,16 +15,16 @@ from .survey import Segments
 
 def verify(h: Ring, memory: Access, read_words: Callable[[Ints], Ints]) -> None:
     segments = Segments(h, memory)
-    places, lengths, is_live = segments.places, segments.lengths, segments.is_live
-    if not places.size or (places[0], segments.marked[-1], segments.marks[-1]) != (
+    positions, lengths, is_live = segments.positions, segments.lengths, segments.is_live
+    if not positions.size or (positions[0], segments.marked[-1], segments.marks[-1]) != (
         0,
-        h.places,
+        h.positions,
         LIVE,
     ):
         raise HeapCorruptionError("the marks at the two ends of the ring are damaged")
 
-    addresses = h.origin + GRANULE * places
-    headers, arc = read_words(addresses), places >> h.arc_shift
+    addresses = h.origin + GRANULE * positions
+    headers, arc = read_words(addresses), positions >> h.arc_shift
     refuse(segments.marks[:-1] == LOCKED, lambda i: f"the segment at {addresses[i]:#x} is locked")
     refuse(
         headers != lengths,
@@ -34,11 +34,11 @@ def verify(h: Ring, memory: Access, read_words: Callable[[Ints], Ints]) -> None:
         ),
     )
     refuse(
-        (places + lengths - 1 >> h.arc_shift != arc) & ~is_live,
+        (positions + lengths - 1 >> h.arc_shift != arc) & ~is_live,
         lambda i: f"the segment at {addresses[i]:#x} is free, but crosses the end of an arc",
     )
 
-    count = (h.places >> h.arc_shift) + 1
+    count = (h.positions >> h.arc_shift) + 1
     notes, cursors = memory.read(h.arcs, ARC_BYTES * count).view(np.int64).reshape(count, 2).T
     stated = notes >> arcs.LIVE_SHIFT & arcs.LIVE_MASK
     marked = np.bincount(np.append(arc[is_live], count - 1))
@@ -48,7 +48,7 @@ def verify(h: Ring, memory: Access, read_words: Callable[[Ints], Ints]) -> None:
     strays = (cursors != 0) & (cursors >> h.arc_shift != np.arange(count))
     refuse(strays, lambda i: f"the cursor of arc {i} lies outside it")
 
-    starts, ends, its_arc = places[~is_live], segments.rooms[1], arc[~is_live]
+    starts, ends, its_arc = positions[~is_live], segments.rooms[1], arc[~is_live]
     room = ends[np.searchsorted(ends, starts, "right")] - starts
     barriers = (notes & arcs.BARRIER_MASK)[its_arc]
     hides = (barriers > 0) & (barriers <= room)

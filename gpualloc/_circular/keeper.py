@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._compiler.handle_type import KernelArgument
-from .._compiler.registry import device
-from .._compiler.tasks import task
+from .._compiler.link.registry import device
+from .._compiler.link.tasks import task
+from .._compiler.values.handles import KernelArgument
 from .._core.handle import GRANULE, page_shift_of
 from .._core.keeper import StrategyKeeper
 from .._core.occupancy import Occupancy, PageMap, summarise
@@ -68,9 +68,9 @@ def clear(h: Ring, memory: Access) -> None:
     length, last = 1 << h.arc_shift, layout.arc_start(h, h.arc_count - 1)
     memory.repeat(h.marks, layout.word_address(h, length) - h.marks, h.arc_count, FREE)
     memory.repeat(h.origin, GRANULE * length, h.arc_count, length)
-    memory.write(layout.header_address(h, last), np.array([h.places - last]))
+    memory.write(layout.header_address(h, last), np.array([h.positions - last]))
 
-    word = layout.word_address(h, h.places)
-    stopper = np.uint64(LIVE << h.places % (1 << layout.WORD_SHIFT))
+    word = layout.word_address(h, h.positions)
+    stopper = np.uint64(LIVE << h.positions % (1 << layout.WORD_SHIFT))
     memory.write(word, memory.read(word, 8).view(np.uint64) | stopper)
-    memory.write(layout.arc_address(h, layout.arc_of(h, h.places)), np.array([arcs.ONE_LIVE]))
+    memory.write(layout.arc_address(h, layout.arc_of(h, h.positions)), np.array([arcs.ONE_LIVE]))

@@ -2,10 +2,10 @@
 
     | marks | arcs | turn | report | segments ................................ |
      2 bits   2 words               ^ origin
-     a place  an arc                | header | block ... | header | block ...
+     a position  an arc                | header | block ... | header | block ...
 
-A *segment* is a header of 16 bytes and the block after it. A *place* is a distance from the
-origin, and places and lengths both count granules of 16 bytes. A *room* is all the space between
+A *segment* is a header of 16 bytes and the block after it. A *position* is a distance from the
+origin, and positions and lengths both count granules of 16 bytes. A *room* is all the space between
 two live segments. The *turn* is one word that varies where requests start to search. Beside
 it lies a note like an arc's, for the whole ring.
 
@@ -19,7 +19,7 @@ import bisect
 from typing import NamedTuple
 
 from .._base.sizes import round_up
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._core import report
 from .._core.handle import GRANULE, MAX_ALIGNMENT
 from .._primitives.instruction import I32
@@ -27,7 +27,7 @@ from .._primitives.integers import highest_bit, shift_left, shift_right
 
 GRANULE_SHIFT = 4
 WORD_SHIFT = 5
-"""A word of marks covers 32 places."""
+"""A word of marks covers 32 positions."""
 ARC_BYTES, CURSOR_OFFSET = 16, 8
 _TURN_BYTES = 128
 _SEGMENTS_A_STRETCH_SHIFT = 6
@@ -40,46 +40,46 @@ class Ring(NamedTuple):
     origin: int
     marks: int
     arcs: int
-    places: int
-    """The ring's length. One more place is marked live, with no segment, to stop every scan."""
+    positions: int
+    """The ring's length. One more position is marked live, with no segment, to stop every scan."""
     arc_shift: I32
     arc_count: I32
     first_window_shift: I32
     """A request starts among the lowest `stretch_count >> first_window_shift` stretches."""
 
 
-def lay_out(address: int, places: int, page_shift: int, first_window_shift: int) -> Ring:
+def lay_out(address: int, positions: int, page_shift: int, first_window_shift: int) -> Ring:
     arc_shift = page_shift - GRANULE_SHIFT
     marks = round_up(address, 8)
-    with_stopper = (places >> arc_shift) + 1
+    with_stopper = (positions >> arc_shift) + 1
     arcs = marks + 8 * (with_stopper << arc_shift - WORD_SHIFT)
     end = arcs + ARC_BYTES * with_stopper
     origin = round_up(end + _TURN_BYTES + report.BYTES, MAX_ALIGNMENT)
-    count = (places - 1 >> arc_shift) + 1
-    return Ring(origin, marks, arcs, places, arc_shift, count, first_window_shift)
+    count = (positions - 1 >> arc_shift) + 1
+    return Ring(origin, marks, arcs, positions, arc_shift, count, first_window_shift)
 
 
 def plan(address: int, size: int, page_shift: int, concurrent: bool) -> Ring:
     """The longest ring that fits in the `size` bytes at `address`."""
 
-    def with_places(places: int) -> Ring:
-        return lay_out(address, places, page_shift, 2 if concurrent else 6)
+    def with_positions(positions: int) -> Ring:
+        return lay_out(address, positions, page_shift, 2 if concurrent else 6)
 
-    def end(places: int) -> int:
-        return with_places(places).origin + places * GRANULE
+    def end(positions: int) -> int:
+        return with_positions(positions).origin + positions * GRANULE
 
-    return with_places(bisect.bisect_right(range(1, size // GRANULE), address + size, key=end))
+    return with_positions(bisect.bisect_right(range(1, size // GRANULE), address + size, key=end))
 
 
 @device
-def header_address(h: Ring, place: int) -> int:
+def header_address(h: Ring, position: int) -> int:
     """The address of a segment's header, whose first word is its length, header included."""
-    return h.origin + (place << GRANULE_SHIFT)
+    return h.origin + (position << GRANULE_SHIFT)
 
 
 @device
-def word_address(h: Ring, place: int) -> int:
-    return h.marks + 8 * (place >> WORD_SHIFT)
+def word_address(h: Ring, position: int) -> int:
+    return h.marks + 8 * (position >> WORD_SHIFT)
 
 
 @device
@@ -98,8 +98,8 @@ def full_note_address(h: Ring) -> int:
 
 
 @device
-def arc_of(h: Ring, place: int) -> I32:
-    return place >> h.arc_shift
+def arc_of(h: Ring, position: int) -> I32:
+    return position >> h.arc_shift
 
 
 @device
@@ -108,24 +108,24 @@ def arc_start(h: Ring, arc: I32) -> int:
 
 
 @device
-def into_arc(h: Ring, place: int) -> I32:
-    """How far a place lies from the start of its arc."""
-    return place & shift_left(1, h.arc_shift) - 1
+def into_arc(h: Ring, position: int) -> I32:
+    """How far a position lies from the start of its arc."""
+    return position & shift_left(1, h.arc_shift) - 1
 
 
 @device
-def rest_of_arc(h: Ring, place: int) -> I32:
-    return shift_left(1, h.arc_shift) - into_arc(h, place)
+def rest_of_arc(h: Ring, position: int) -> I32:
+    return shift_left(1, h.arc_shift) - into_arc(h, position)
 
 
 @device
-def next_arc_start(h: Ring, place: int) -> int:
-    return place + rest_of_arc(h, place)
+def next_arc_start(h: Ring, position: int) -> int:
+    return position + rest_of_arc(h, position)
 
 
 @device
-def is_arc_start(h: Ring, place: int) -> bool:
-    return into_arc(h, place) == 0
+def is_arc_start(h: Ring, position: int) -> bool:
+    return into_arc(h, position) == 0
 
 
 @device
@@ -143,4 +143,4 @@ def stretch_shift(h: Ring, length: int) -> I32:
 
 @device
 def stretch_count(h: Ring, shift: I32) -> I32:
-    return max(shift_right(arc_of(h, h.places), shift), 1)
+    return max(shift_right(arc_of(h, h.positions), shift), 1)

@@ -1,6 +1,6 @@
 """Finding room by reading marks. Nothing is locked, so another thread may take what is found."""
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right
 from . import arcs, marks
@@ -15,7 +15,7 @@ from holding a search in one arc for ever."""
 
 @device
 def aligned(start: int, alignment: I32) -> int:
-    """The first place from `start` on where a header would be followed by an aligned block."""
+    """The first position from `start` on where a header would be followed by an aligned block."""
     return start | shift_right(alignment, GRANULE_SHIFT) - 1
 
 

@@ -3,11 +3,11 @@
 A thread waits only for a segment above all those that it has locked, so no two threads wait for
 each other.
 
-A *hold* is a range of places that one thread has locked. It is marked as one locked segment in
+A *hold* is a range of positions that one thread has locked. It is marked as one locked segment in
 each arc that it touches, so that it can be freed again without a free segment crossing an arc.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import load_relaxed, store_relaxed
 from .._primitives.integers import narrow
 from .._primitives.lanes import pause
@@ -17,13 +17,13 @@ from .marks import FREE, LIVE, LOCKED
 
 
 @device
-def length_of(h: Ring, place: int) -> int:
-    return load_relaxed(header_address(h, place))
+def length_of(h: Ring, position: int) -> int:
+    return load_relaxed(header_address(h, position))
 
 
 @device
-def set_length(h: Ring, place: int, length: int) -> None:
-    store_relaxed(header_address(h, place), length)
+def set_length(h: Ring, position: int, length: int) -> None:
+    store_relaxed(header_address(h, position), length)
 
 
 @device
@@ -70,22 +70,22 @@ def keep(h: Ring, start: int, stop: int, end: int) -> None:
 
 
 @device
-def try_take(h: Ring, start: int, place: int, length: int) -> bool:
-    """Make a live segment at `place`, out of the free segments from `start` on.
+def try_take(h: Ring, start: int, position: int, length: int) -> bool:
+    """Make a live segment at `position`, out of the free segments from `start` on.
 
     Returns False if another thread has taken some of that room first.
     """
-    end = gather(h, start, place + length)
-    if end < place + length:
+    end = gather(h, start, position + length)
+    if end < position + length:
         let_go(h, start, end)
         return False
-    if place != start:
-        marks.cut(h, place)
-        let_go(h, start, place)
-    keep(h, place, place + length, end)
-    set_length(h, place, length)
-    arcs.enter(h, place)
-    marks.unlock(h, place, LIVE)
+    if position != start:
+        marks.cut(h, position)
+        let_go(h, start, position)
+    keep(h, position, position + length, end)
+    set_length(h, position, length)
+    arcs.enter(h, position)
+    marks.unlock(h, position, LIVE)
     return True
 
 
@@ -99,13 +99,13 @@ def give_back(h: Ring, start: int, end: int, segments_gone: int) -> None:
     if arc_of(h, start) > 0:
         arcs.announce(h, arc_of(h, start) - 1, 0)
     arcs.announce(h, arc_of(h, start), segments_gone)
-    place = next_arc_start(h, start)
-    while place < end:
-        marks.cut(h, place)
-        arcs.announce(h, arc_of(h, place), 0)
-        place = next_arc_start(h, place)
+    position = next_arc_start(h, start)
+    while position < end:
+        marks.cut(h, position)
+        arcs.announce(h, arc_of(h, position), 0)
+        position = next_arc_start(h, position)
     # A search that has passed `start` misses what is merged here, but sees the new version.
-    while end < place and marks.try_lock(h, end, FREE) == FREE:
+    while end < position and marks.try_lock(h, end, FREE) == FREE:
         length = length_of(h, end)
         marks.unlock(h, end, 0)
         end += length

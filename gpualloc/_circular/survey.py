@@ -14,8 +14,8 @@ _WORDS_AT_ONCE = 1 << 22
 
 
 def read_marks(h: Ring, memory: Access, first: int, end: int) -> tuple[Ints, Ints]:
-    """The places and the marks of the segments that start in these words."""
-    places, found = [], []
+    """The positions and the marks of the segments that start in these words."""
+    positions, found = [], []
     for start in range(first, end, _WORDS_AT_ONCE):
         nbytes = 8 * min(_WORDS_AT_ONCE, end - start)
         words = memory.read(word_address(h, start << WORD_SHIFT), nbytes).view(np.int64)
@@ -23,9 +23,9 @@ def read_marks(h: Ring, memory: Access, first: int, end: int) -> tuple[Ints, Int
         either = (words[used] | words[used] >> 32).astype("<u4")
         bits = np.flatnonzero(np.unpackbits(either.view(np.uint8), bitorder="little").view(bool))
         word, bit = used[bits >> WORD_SHIFT], bits & (1 << WORD_SHIFT) - 1
-        places.append((start + word << WORD_SHIFT) + bit)
+        positions.append((start + word << WORD_SHIFT) + bit)
         found.append(words[word] >> bit & LOCKED)
-    return np.concatenate(places), np.concatenate(found)
+    return np.concatenate(positions), np.concatenate(found)
 
 
 def rows_of(counts: Ints, totals: Ints) -> tuple[SizeClassUse, ...]:
@@ -39,28 +39,28 @@ def rows_of(counts: Ints, totals: Ints) -> tuple[SizeClassUse, ...]:
 
 
 class Segments:
-    """A copy on the host of every segment's place and length. A locked one counts as free."""
+    """A copy on the host of every segment's position and length. A locked one counts as free."""
 
     def __init__(self, h: Ring, memory: Access) -> None:
         self.h = h
-        self.marked, self.marks = read_marks(h, memory, 0, (h.places >> WORD_SHIFT) + 1)
-        self.places, self.lengths = self.marked[:-1], np.diff(self.marked)
+        self.marked, self.marks = read_marks(h, memory, 0, (h.positions >> WORD_SHIFT) + 1)
+        self.positions, self.lengths = self.marked[:-1], np.diff(self.marked)
         self.is_live = self.marks[:-1] == LIVE
 
     def forget(self, addresses: Ints) -> None:
         """Count these blocks as free in the copy. Call it before `rooms` is read."""
-        places = (addresses - self.h.origin) // GRANULE - 1
-        self.is_live[np.searchsorted(self.places, places)] = False
+        positions = (addresses - self.h.origin) // GRANULE - 1
+        self.is_live[np.searchsorted(self.positions, positions)] = False
 
     def blocks(self) -> tuple[Ints, Ints]:
-        places, lengths = self.places[self.is_live], self.lengths[self.is_live]
-        return self.h.origin + GRANULE * (places + 1), GRANULE * (lengths - 1)
+        positions, lengths = self.positions[self.is_live], self.lengths[self.is_live]
+        return self.h.origin + GRANULE * (positions + 1), GRANULE * (lengths - 1)
 
     @cached_property
     def rooms(self) -> tuple[Ints, Ints]:
         """The starts and the ends of what lies between live segments."""
-        places, lengths = self.places[self.is_live], self.lengths[self.is_live]
-        starts, ends = np.append(0, places + lengths), np.append(places, self.h.places)
+        positions, lengths = self.positions[self.is_live], self.lengths[self.is_live]
+        starts, ends = np.append(0, positions + lengths), np.append(positions, self.h.positions)
         return starts[ends > starts], ends[ends > starts]
 
     def rows(self) -> tuple[SizeClassUse, ...]:
@@ -93,14 +93,14 @@ class Segments:
 
 def block_around(h: Ring, memory: Access, address: int) -> range:
     """The addresses of the live block that holds `address`; empty if there is none."""
-    place = (address - h.origin) // GRANULE
-    end, words = (place >> WORD_SHIFT) + 1, 16
-    while 0 <= place < h.places and end > 0:
-        places, marks = read_marks(h, memory, max(end - words, 0), end)
-        if before := int(np.searchsorted(places, place, "right")):
+    position = (address - h.origin) // GRANULE
+    end, words = (position >> WORD_SHIFT) + 1, 16
+    while 0 <= position < h.positions and end > 0:
+        positions, marks = read_marks(h, memory, max(end - words, 0), end)
+        if before := int(np.searchsorted(positions, position, "right")):
             if marks[before - 1] != LIVE:
                 break
-            header = h.origin + GRANULE * int(places[before - 1])
+            header = h.origin + GRANULE * int(positions[before - 1])
             length = int(memory.read(header, 8).view(np.int64)[0])
             return range(header + GRANULE, header + GRANULE * length)
         end, words = end - words, 8 * words

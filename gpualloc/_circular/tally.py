@@ -5,9 +5,9 @@ This runs where the heap lives, because copying a large heap's marks to the host
 
 import numpy as np
 
-from .._compiler.handle_type import KernelArgument
-from .._compiler.registry import device
-from .._compiler.tasks import task
+from .._compiler.link.registry import device
+from .._compiler.link.tasks import task
+from .._compiler.values.handles import KernelArgument
 from .._core.handle import GRANULE
 from .._core.occupancy import PageMap, SizeClassUse
 from .._memory import Access
@@ -24,7 +24,8 @@ so that the threads for different arcs seldom add to the same one."""
 _COUNTS_BYTES = 16 * _COPIES * _POWERS
 _FIELDS = 7
 """These words describe the live segments that start in an arc: their total length, the longest
-length, the first one's place, and the last one's place and length. The last two count the *rooms*
+length, the first one's position, and the last one's position and length. The last two count
+the *rooms*
 between them, and give the longest."""
 
 
@@ -42,8 +43,8 @@ class Tally:
             records.reshape(-1, _FIELDS),
         )
         total, _, first, last, its_length, rooms, widest = self.records[self.records[:, 0] > 0].T
-        between = np.append(first, h.places) - np.append(0, last + its_length)
-        self._free = h.places - total.sum() - rooms.sum() - np.count_nonzero(between > 0)
+        between = np.append(first, h.positions) - np.append(0, last + its_length)
+        self._free = h.positions - total.sum() - rooms.sum() - np.count_nonzero(between > 0)
         self._widest = max(between.max(), widest.max(initial=0))
 
     def rows(self) -> tuple[SizeClassUse, ...]:
@@ -79,17 +80,20 @@ def page_map(memory: Access, heap: KernelArgument) -> PageMap:
 @device
 def _tally(arc: int, h: Ring, table: int) -> None:
     total = longest = last = length = rooms = widest = 0
-    stop = min(next_arc_start(h, arc_start(h, arc)), h.places)
-    first = place = marks.next_live(h, arc_start(h, arc), stop)
-    while place < stop:
-        room = place - last - length if total != 0 else 0
+    stop = min(next_arc_start(h, arc_start(h, arc)), h.positions)
+    first = position = marks.next_live(h, arc_start(h, arc), stop)
+    while position < stop:
+        room = position - last - length if total != 0 else 0
         rooms, widest = rooms + (room > 0), max(widest, room)
-        last, length = place, min(max(segments.length_of(h, place), 2), h.places - place)
+        last, length = (
+            position,
+            min(max(segments.length_of(h, position), 2), h.positions - position),
+        )
         total, longest = total + length, max(longest, length)
         counts = table + 16 * (arc % _COPIES * _POWERS + _power_for(length - 1))
         fetch_add_relaxed(counts, 1)
         fetch_add_relaxed(counts + 8, length - 1 << GRANULE_SHIFT)
-        place = marks.next_live(h, place + length, stop)
+        position = marks.next_live(h, position + length, stop)
     for k, value in enumerate((total, longest, first, last, length, rooms, widest)):
         store(table + _COUNTS_BYTES + 8 * (_FIELDS * arc + k), value)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import __version__, cpp
 from .._base.errors import GpuAllocError
-from .._linked.kinds import KINDS, STRATEGIES
+from .._engine.kinds import KINDS, STRATEGIES
 from . import info, warm
 from .demo.run import run
 from .demo.text import InputError

@@ -13,10 +13,7 @@ from .._base.sizes import format_size
 from .._compiler.runtime import linker_clash
 from .._memory import choose_backend
 from .._memory.cards import cuda_versions, describe_card
-from .._memory.driver import (
-    count_devices,
-    require_compiler,
-)
+from .._memory.driver import count_devices, require_compiler
 from .._memory.limits import OLDEST_CAPABILITY
 
 _PACKAGES = ("numba", "numba-cuda", "numpy", "cuda-bindings", "cuda-core")

@@ -8,11 +8,11 @@ import time
 from .._base import cache
 from .._base.errors import GpuAllocError, NoDeviceError
 from .._base.sizes import format_size
-from .._compiler.c_abi import Capability
-from .._linked.kinds import KINDS
-from .._linked.warming import warm
+from .._compiler.link.c_abi import Capability
+from .._engine.kinds import KINDS
 from .._memory.cards import capabilities
 from .._memory.limits import OLDEST_CAPABILITY
+from .warming import warm
 
 
 def capability(text: str) -> Capability:

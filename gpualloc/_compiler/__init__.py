@@ -1,4 +1,1 @@
-"""What plugs into Numba: types, lowerings and hooks.
-
-This is the only folder that imports Numba's private modules. Start at `registry`.
-"""
+"""What plugs into Numba. This is the only folder that imports its private modules."""

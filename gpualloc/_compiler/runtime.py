@@ -28,7 +28,7 @@ def linker_clash() -> str:
     """As the function of that name in `gpu_units`, wherever that can be asked."""
     if config.ENABLE_CUDASIM or not has_nvvm():
         return ""
-    from . import gpu_units
+    from .link import gpu_units
 
     return gpu_units.linker_clash()
 

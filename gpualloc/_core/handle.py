@@ -20,6 +20,7 @@ class Handle(Protocol):
     """The addresses and sizes through which compiled code reaches a heap.
 
     Each strategy has its own named tuple, of `int` fields and then `I32` fields, passed by value.
+    Each kind of heap has a subclass of that, which `_engine.kinds` makes.
     On the GPU, reading a kernel's parameter takes no register and no load. So a handle spells out
     every number that would otherwise be worked out in each call.
     """

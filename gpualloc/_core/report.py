@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._compiler.registry import device, pinned
+from .._compiler.link.registry import device, pinned
 from .._primitives.atomics import (
     add_relaxed,
     cas_relaxed,
@@ -22,7 +22,7 @@ from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, scramble
 from .._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 
-# The codes of incidents, which `_host.incidents` turns into errors.
+# The codes of incidents, which `_engine.incidents` turns into errors.
 NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
 UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
 BAD_INDEX, EMPTY_POP, BAD_LIST, BAD_ROW, BAD_STORE = 9, 10, 11, 12, 13

@@ -1,48 +1,65 @@
-"""A strategy: the few device functions from which everything else is made."""
+"""A strategy: the few device functions from which everything else is made.
+
+Generic functions reach them through the names below, each of which stands for the function of its
+handle's own strategy. None of them records an incident.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._compiler.registry import device
-from .._primitives.instruction import I32, F
+from .._compiler.link.generic import generic, varying
+from .._compiler.link.signatures import Function
+from .._primitives.instruction import I32
+from .._primitives.integers import narrow
 from .handle import Handle
+
+try_malloc: Callable[[Handle, int, I32], int] = varying(lambda h: h.strategy.malloc)
+"""Takes `nbytes` and `alignment`, and returns a new block's address, or 0."""
+attempt: Callable[[Handle, int, I32, bool], int] = varying(lambda h: h.strategy.attempt)
+"""As `try_malloc`, but it also takes whether it may make a growing heap grow."""
+try_free: Callable[[Handle, int], bool] = varying(lambda h: h.strategy.free)
+"""Frees the block at an address, and returns whether it was live."""
+block_size: Callable[[Handle, int], int] = varying(lambda h: h.strategy.block_size)
+"""Returns the usable bytes of the live block at an address, or 0."""
+try_resize: Callable[[Handle, int, int], bool] = varying(lambda h: h.strategy.resize)
+"""Takes a live block and `nbytes`, and returns whether it now holds them without moving."""
+may_serve: Callable[[Handle, int], bool] = varying(lambda h: h.strategy.may_serve)
+"""Takes `nbytes`, and guesses whether `try_malloc` could succeed, at a small part of its cost.
+
+It sees every free that is ordered before the call. But in a race it can miss the last room, so it
+is only for a container that has already lost items.
+"""
+grab: Callable[[Handle, I32], tuple[int, I32]] = varying(lambda h: h.strategy.grab)
+"""Takes `nbytes`, and returns a block of roughly that size and its bytes, or two zeros.
+
+It is small enough to inline anywhere, and fails wherever `try_malloc` would have to search. The
+caller must release before another thread may free the block.
+"""
+is_debug: Callable[[Handle], bool] = varying(lambda h: _yes if "debug" in h.kind else _no)
+
+
+@generic
+def _yes(h: Handle) -> bool:
+    return True
+
+
+@generic
+def _no(h: Handle) -> bool:
+    return False
+
+
+@generic
+def _grab_nothing(h: Handle, nbytes: I32) -> tuple[int, I32]:
+    return 0, narrow(0)
 
 
 class Strategy(NamedTuple):
-    """One way to place blocks: the device functions from which the public ones are made.
+    """One way to place blocks."""
 
-    Each takes the heap's handle first, and none of them records an incident.
-    """
-
-    name: str
-    handle: type[Handle]
-    malloc: Callable[[Any, int, I32], int]
-    """Takes `nbytes` and `alignment`, and returns a new block's address, or 0."""
-    attempt: Callable[[Any, int, I32, bool], int]
-    """As `malloc`, but it also takes whether it may make a growing heap grow."""
-    free: Callable[[Any, int], bool]
-    """Frees the block at an address, and returns whether it was live."""
-    block_size: Callable[[Any, int], int]
-    """Returns the usable bytes of the live block at an address, or 0."""
-    resize: Callable[[Any, int, int], bool]
-    """Takes a live block and `nbytes`, and returns whether it now holds them without moving."""
-    may_serve: Callable[[Any, int], bool]
-    """Takes `nbytes`, and guesses whether `malloc` could succeed, at a small part of its cost.
-
-    It sees every free that is ordered before the call. But in a race it can miss the last room, so
-    it is only for a container that has already lost items.
-    """
-    grab: Callable[[Any, I32], tuple[int, I32]] | None = None
-    """Takes `nbytes`, and returns a block of roughly that size and its bytes, or two zeros.
-
-    It is small enough to inline anywhere, and fails wherever `malloc` would have to search. The
-    caller must release before another thread may free the block.
-    """
-
-    def specialise(self, function: F) -> F:
-        """Mark a closure as a device function whose parameter `h` is this strategy's handle."""
-        # Compiled symbols take this name. It must differ between strategies, since cached code
-        # for two of them can be loaded into one process.
-        function.__qualname__ = f"{self.name}_{function.__name__}"
-        function.__annotations__["h"] = self.handle
-        return device(function)
+    malloc: Function
+    attempt: Function
+    free: Function
+    block_size: Function
+    resize: Function
+    may_serve: Function
+    grab: Function = _grab_nothing

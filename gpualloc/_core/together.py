@@ -4,8 +4,8 @@ One lane alone writes 16 bytes in each instruction, and a whole warp 512. So the
 together take each other's large blocks in turn.
 """
 
-from .._compiler.bulk import copy, fill, shared_copy
-from .._compiler.registry import device
+from .._compiler.link.registry import device
+from .._compiler.values.bulk import copy, fill, shared_copy
 from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, lowest_bit, narrow
 from .._primitives.lanes import active_lanes, ballot, lanes_below, shuffle, sync_lanes

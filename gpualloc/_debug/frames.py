@@ -8,8 +8,8 @@ The *shape* is one word that holds the size asked for and `front`. The *seal* is
 turns the state into nonsense, and so is detected.
 """
 
-from .._compiler.bulk import fill, holds_only
-from .._compiler.registry import device
+from .._compiler.link.registry import device
+from .._compiler.values.bulk import fill, holds_only
 from .._core import report
 from .._primitives.atomics import cas_acq_rel, load_acquire, store_relaxed, store_release
 from .._primitives.lanes import thread_number

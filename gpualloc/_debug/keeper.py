@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._compiler.handle_type import KernelArgument
+from .._compiler.values.handles import KernelArgument
 from .._core import report
 from .._core.keeper import Keeper, StrategyKeeper
 from .._core.occupancy import Occupancy, PageMap, summarise
 from .._memory import Access, Ints
 from . import frames, quarantine
-from .allocator import Guarded
+from .allocator import drain, inspect, peek
 from .leaks import HOST, Leaks
 
 _OVERHEAD = frames.MIN_FRONT + frames.MIN_BACK
@@ -20,19 +20,18 @@ _OVERHEAD = frames.MIN_FRONT + frames.MIN_BACK
 class DebugKeeper(Keeper):
     def __init__(
         self,
-        guarded: Guarded,
+        kind: str,
         new_inner: Callable[[int], StrategyKeeper],
         address: int,
         size: int,
         backend: str,
     ) -> None:
         """`new_inner(n)` makes the inner keeper, which leaves n bytes for the quarantine."""
-        self._guarded = guarded
         self._ring, self._entries = address, quarantine.entries_for(size)
         self._ring_bytes = quarantine.ENTRIES + 8 * self._entries
         self._inner = new_inner(self._ring_bytes)
         self.handle, self.page_size = self._inner.handle, self._inner.page_size
-        self._argument = KernelArgument(backend, guarded.strategy.name, self.handle)
+        self._argument = KernelArgument(backend, kind, self.handle)
 
     def clear(self, memory: Access) -> None:
         self._inner.clear(memory)
@@ -61,7 +60,7 @@ class DebugKeeper(Keeper):
         )
 
     def empty_quarantine(self, memory: Access) -> None:
-        memory.map(self._guarded.drain, self._argument, np.zeros(self._entries, np.int64))
+        memory.map(drain, self._argument, np.zeros(self._entries, np.int64))
 
     def capacity(self, memory: Access, nbytes: int) -> int:
         self.empty_quarantine(memory)
@@ -88,7 +87,7 @@ class DebugKeeper(Keeper):
 
     def inspect(self, memory: Access) -> None:
         """Record every stray write that a guard or poison shows."""
-        memory.map(self._guarded.inspect, self._argument, self._inner.blocks(memory)[0])
+        memory.map(inspect, self._argument, self._inner.blocks(memory)[0])
 
     def credit_to_host(self, memory: Access, address: int) -> None:
         memory.write(address - frames.MIN_FRONT + frames.THREAD, np.array([HOST]))
@@ -98,13 +97,13 @@ class DebugKeeper(Keeper):
         states, shapes = self._headers(memory, addresses)
         addresses, shapes = addresses[states == frames.LIVE], shapes[states == frames.LIVE]
         fronts = frames.front_in(shapes)
-        threads = memory.map(self._guarded.peek, self._argument, addresses + frames.THREAD)
+        threads = memory.map(peek, self._argument, addresses + frames.THREAD)
         return Leaks(addresses + fronts, self._asked(shapes), threads)
 
     def _headers(self, memory: Access, addresses: Ints) -> tuple[Ints, Ints]:
         """The frames' states and shapes."""
-        seals = memory.map(self._guarded.peek, self._argument, addresses + frames.SEAL)
-        shapes = memory.map(self._guarded.peek, self._argument, addresses + frames.SHAPE)
+        seals = memory.map(peek, self._argument, addresses + frames.SEAL)
+        shapes = memory.map(peek, self._argument, addresses + frames.SHAPE)
         return seals ^ shapes ^ addresses, shapes
 
     @staticmethod

@@ -8,7 +8,7 @@ that `sweep` has emptied, and the frames that have left and been dealt with.
 A frame leaves when a later one takes its entry, or when a request needs the memory.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._core import report
 from .._primitives.atomics import exchange_acq_rel, fetch_add_relaxed, load_relaxed
 

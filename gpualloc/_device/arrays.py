@@ -6,35 +6,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._compiler import references
-from .._compiler.arrays import (
-    allocating_function,
-    require_an_axis,
-    simulated_array,
-)
-from .._compiler.dtypes import RECORD_KIND, item_dtype
-from .._compiler.handle_type import KernelArgument, Select, interpreted_handle
-from .._compiler.simulated_items import simulated_address, simulated_get
+from .._compiler.values import addresses
+from .._compiler.values.arrays import allocating_function, require_an_axis, simulated_array
+from .._compiler.values.dtypes import RECORD_KIND, item_dtype
+from .._compiler.values.handles import KernelArgument, as_int64, interpreted_handle
+from .._compiler.values.simulated_items import simulated_address, simulated_get
+from .._containers.lists.reference import HeapList
+from .._core import operations
 from .._core.operations import times
-from .._linked.kinds import KINDS
-from .blocks import as_int64, selecting
-from .lists import HeapList
-
-_MALLOC = selecting(lambda kind: kind.operations.malloc)
-_CALLOC = selecting(lambda kind: kind.operations.calloc)
 
 
-def _allocate(name: str, select: Select, h: KernelArgument, shape: Any, dtype: DTypeLike) -> Any:
+def _allocate(name: str, work: Any, h: KernelArgument, shape: Any, dtype: DTypeLike) -> Any:
     handle, element = interpreted_handle(h, name), item_dtype(dtype, name)
     given = shape if isinstance(shape, tuple) else (shape,)
     require_an_axis(len(given), name)
     extents = tuple(as_int64(extent, f"{name}(): shape") for extent in given)
-    address = select(h._kind)(handle, functools.reduce(times, extents, element.itemsize))
+    address = work(handle, functools.reduce(times, extents, element.itemsize))
     extents += element.shape
     return simulated_array(address, extents if address else (0,) * len(extents), element.base)
 
 
-@allocating_function(_MALLOC, times)
+@allocating_function(operations.malloc, times)
 def heap_empty(h: KernelArgument, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """In a kernel: allocate an array, without initialising it. Free it with `heap_free`.
 
@@ -58,10 +50,10 @@ def heap_empty(h: KernelArgument, shape: int | tuple[int, ...], dtype: DTypeLike
         scratch[0, 0] = 1
         heap_free(h, scratch)
     """
-    return _allocate("heap_empty", _MALLOC, h, shape, dtype)  # type: ignore[no-any-return]
+    return _allocate("heap_empty", operations.malloc, h, shape, dtype)  # type: ignore[no-any-return]
 
 
-@allocating_function(_CALLOC, times)
+@allocating_function(operations.calloc, times)
 def heap_zeros(h: KernelArgument, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """In a kernel: allocate an array, which the calling thread zeroes. Free it with `heap_free`.
 
@@ -77,10 +69,10 @@ def heap_zeros(h: KernelArgument, shape: int | tuple[int, ...], dtype: DTypeLike
     Raises:
         HeapExhaustedError: Later, from `h.check()`, if the array could not be made.
     """
-    return _allocate("heap_zeros", _CALLOC, h, shape, dtype)  # type: ignore[no-any-return]
+    return _allocate("heap_zeros", operations.calloc, h, shape, dtype)  # type: ignore[no-any-return]
 
 
-@references.new_record_function(_CALLOC)
+@addresses.new_record_function(operations.calloc)
 def heap_new(h: KernelArgument, dtype: DTypeLike) -> Any:
     """In a kernel: allocate one zeroed record, such as a node of a tree.
 
@@ -95,10 +87,10 @@ def heap_new(h: KernelArgument, dtype: DTypeLike) -> Any:
         HeapExhaustedError: Later, from `h.check()`, if the result was 0.
     """
     handle, record = interpreted_handle(h, "heap_new"), item_dtype(dtype, "heap_new", RECORD_KIND)
-    return np.int64(KINDS[h._kind].operations.calloc(handle, record.itemsize))
+    return np.int64(operations.calloc(handle, record.itemsize))
 
 
-@references.record_function
+@addresses.record_function
 def heap_record(p: int, dtype: DTypeLike) -> Any:
     """In a kernel: use the memory at an address as a record, to read and write in place.
 
@@ -114,7 +106,7 @@ def heap_record(p: int, dtype: DTypeLike) -> Any:
     return simulated_get(as_int64(p, "heap_record(): p"), element)
 
 
-@references.address_function
+@addresses.address_function
 def heap_address(x: Any) -> Any:
     """In a kernel: find the address of an array, a record or a list, to keep it or test it.
 
@@ -126,5 +118,5 @@ def heap_address(x: Any) -> Any:
     """
     address = x._own[0] if isinstance(x, HeapList) else simulated_address(x)
     if address is None:
-        raise references.not_addressable("heap_address", type(x).__name__)
+        raise addresses.not_addressable("heap_address", type(x).__name__)
     return np.int64(address)

@@ -1,46 +1,27 @@
 """The functions that kernels call to get and free blocks.
 
-Each decorator tells Numba which device function to compile for a kind of heap, and each body is
-what the simulator runs. `KINDS` leads to the allocators themselves. The simulator returns NumPy
-scalars, so that addresses mix with narrow array elements as they do when compiled.
+Each decorator names the device function that does the work. Any body is what the simulator runs.
 
 A kernel raises nothing at run time, so each "Raises" section in this folder names the error that
 `Heap.check()` raises later. An argument of the wrong type is a `TypeError` at compile time.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._base.sizes import integer
-from .._compiler.arrays import simulated_array, view_function
-from .._compiler.dtypes import element_dtype
-from .._compiler.handle_type import KernelArgument, Select, heap_function, interpreted_handle
-from .._compiler.references import freeing_function, list_given_to_free
-from .._compiler.sequences import SimulatedList
-from .._compiler.simulated_items import simulated_address
-from .._linked.kinds import KINDS, Kind
+from .._compiler.patches import parallel_loops  # noqa: F401 - it installs its patches
+from .._compiler.values.addresses import freeing_function, list_given_to_free
+from .._compiler.values.arrays import simulated_array, view_function
+from .._compiler.values.dtypes import element_dtype
+from .._compiler.values.handles import KernelArgument, as_int64, heap_function, interpreted_handle
+from .._compiler.values.simulated_items import simulated_address
+from .._containers.lists.reference import HeapList
+from .._core import operations, strategy
 
 
-def selecting(work: Callable[[Kind], Any]) -> Select:
-    """Make a function from the name of a kind of heap, which is all the compiler has, to `work`."""
-    return lambda name: work(KINDS[name])
-
-
-def as_int64(value: Any, what: str) -> int:
-    """Check that an argument is an integer, and wrap it to 64 bits as compiled code would."""
-    return (integer(value, what) + (1 << 63)) % (1 << 64) - (1 << 63)
-
-
-def _arguments(function_name: str, h: KernelArgument, **integers: Any) -> tuple[Any, ...]:
-    """For the simulator: the heap's handle and the integers, checked as the compiler would."""
-    handle = interpreted_handle(h, function_name)
-    return handle, *(as_int64(x, f"{function_name}(): {name}") for name, x in integers.items())
-
-
-@heap_function(selecting(lambda kind: kind.operations.malloc))
+@heap_function(operations.malloc)
 def heap_malloc(h: KernelArgument, nbytes: int) -> Any:
     """In a kernel: allocate a block of memory, which lasts until it is freed.
 
@@ -67,11 +48,9 @@ def heap_malloc(h: KernelArgument, nbytes: int) -> Any:
             ...
             heap_free(h, p)
     """
-    arguments = _arguments("heap_malloc", h, nbytes=nbytes)
-    return np.int64(KINDS[h._kind].operations.malloc(*arguments))
 
 
-@freeing_function(selecting(lambda kind: kind.operations.free))
+@freeing_function(operations.free)
 def heap_free(h: KernelArgument, p: Any) -> None:
     """In a kernel: give a block back to its heap. Any thread may free any block.
 
@@ -91,14 +70,14 @@ def heap_free(h: KernelArgument, p: Any) -> None:
             if i < addresses.size:
                 heap_free(h, addresses[i])
     """
-    if isinstance(p, SimulatedList):
+    if isinstance(p, HeapList):
         raise list_given_to_free()
     address = simulated_address(p)
-    arguments = _arguments("heap_free", h, p=p if address is None else address)
-    KINDS[h._kind].operations.free(*arguments)
+    handle = interpreted_handle(h, "heap_free")
+    operations.free(handle, as_int64(p, "heap_free(): p") if address is None else address)
 
 
-@heap_function(selecting(lambda kind: kind.operations.calloc))
+@heap_function(operations.calloc)
 def heap_calloc(h: KernelArgument, nbytes: int) -> Any:
     """In a kernel: allocate a block with every usable byte set to zero.
 
@@ -114,11 +93,9 @@ def heap_calloc(h: KernelArgument, nbytes: int) -> Any:
     Raises:
         HeapExhaustedError: Later, from `h.check()`, if the result was 0.
     """
-    arguments = _arguments("heap_calloc", h, nbytes=nbytes)
-    return np.int64(KINDS[h._kind].operations.calloc(*arguments))
 
 
-@heap_function(selecting(lambda kind: kind.operations.realloc))
+@heap_function(operations.realloc)
 def heap_realloc(h: KernelArgument, p: int, nbytes: int) -> Any:
     """In a kernel: resize a block, and keep its contents.
 
@@ -138,11 +115,9 @@ def heap_realloc(h: KernelArgument, p: int, nbytes: int) -> Any:
         HeapExhaustedError: Later, from `h.check()`, if there was no room or `nbytes` was negative.
         InvalidFreeError: Later, from `h.check()`, if `p` was neither 0 nor a live block of `h`.
     """
-    arguments = _arguments("heap_realloc", h, p=p, nbytes=nbytes)
-    return np.int64(KINDS[h._kind].operations.realloc(*arguments))
 
 
-@heap_function(selecting(lambda kind: kind.operations.malloc_aligned))
+@heap_function(operations.malloc_aligned)
 def heap_malloc_aligned(h: KernelArgument, nbytes: int, alignment: int) -> Any:
     """In a kernel: allocate a block whose address is a multiple of `alignment`.
 
@@ -158,11 +133,9 @@ def heap_malloc_aligned(h: KernelArgument, nbytes: int, alignment: int) -> Any:
         HeapExhaustedError: Later, from `h.check()`, if there was no room or `nbytes` was negative.
         InvalidAlignmentError: Later, from `h.check()`, if `alignment` was any other number.
     """
-    arguments = _arguments("heap_malloc_aligned", h, nbytes=nbytes, alignment=alignment)
-    return np.int64(KINDS[h._kind].operations.malloc_aligned(*arguments))
 
 
-@heap_function(selecting(lambda kind: kind.operations.malloc_pitched))
+@heap_function(operations.malloc_pitched)
 def heap_malloc_pitched(h: KernelArgument, width_bytes: int, height: int) -> Any:
     """In a kernel: allocate a block of rows, each padded to start at a multiple of 512 bytes.
 
@@ -178,11 +151,9 @@ def heap_malloc_pitched(h: KernelArgument, width_bytes: int, height: int) -> Any
     Raises:
         HeapExhaustedError: Later, from `h.check()`, if the result was `(0, 0)`.
     """
-    arguments = _arguments("heap_malloc_pitched", h, width_bytes=width_bytes, height=height)
-    return tuple(map(np.int64, KINDS[h._kind].operations.malloc_pitched(*arguments)))
 
 
-@heap_function(selecting(lambda kind: kind.operations.block_size))
+@heap_function(strategy.block_size)
 def heap_block_size(h: KernelArgument, p: int) -> Any:
     """In a kernel: find how many bytes of a block may be used, which can exceed those asked for.
 
@@ -193,8 +164,6 @@ def heap_block_size(h: KernelArgument, p: int) -> Any:
     Returns:
         The usable bytes, or 0 if no live block of `h` starts at `p`. That is not an error.
     """
-    arguments = _arguments("heap_block_size", h, p=p)
-    return np.int64(KINDS[h._kind].operations.block_size(*arguments))
 
 
 @view_function

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._compiler.arrays import unwrapped
-from .._compiler.simulated_items import simulated_type
-from .._compiler.whole_arrays import (
+from .._compiler.values.arrays import unwrapped
+from .._compiler.values.simulated_items import simulated_type
+from .._compiler.values.whole_arrays import (
     copying_function,
     require_copy_types,
     require_sort_types,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._base.interrupts import finish
 from .._base.sizes import integer
-from .._compiler.handle_type import KernelArgument
+from .._compiler.values.handles import KernelArgument
 from .space import Space
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Access(Protocol):
 
     lanes: int
     """How many consecutive indices of `each` run together as a warp."""
-    mailbox: Any
+    tray: Any
     """At least that many words, which both the host and tasks can reach."""
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
@@ -63,8 +63,8 @@ class Access(Protocol):
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
         """Run a task on each value, in any order or at once."""
 
-    def map_mailbox(self, function: Work, heap: KernelArgument, count: int) -> None:
-        """Start a task that replaces the mailbox's first words. It needs no free memory."""
+    def map_tray(self, function: Work, heap: KernelArgument, count: int) -> None:
+        """Start a task that replaces the tray's first words. It needs no free memory."""
 
     def each(self, task: Callable[..., None], n: int, *args: int | KernelArgument) -> None:
         """Start the task `task(i, *args)` for every i below n. A heap is passed as its handle."""
@@ -107,10 +107,10 @@ class Call:
 
     def make(self, memory: Access, heap: KernelArgument) -> int:
         if self.result is None:
-            words, lanes = memory.mailbox, memory.lanes if self._by_warp else 1
+            words, lanes = memory.tray, memory.lanes if self._by_warp else 1
             words[:lanes] = [self._value] * lanes
             try:
-                memory.map_mailbox(self._function, heap, lanes)
+                memory.map_tray(self._function, heap, lanes)
                 memory.wait()
                 self.result = words[0]
             except BaseException:

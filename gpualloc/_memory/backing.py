@@ -9,8 +9,8 @@ import contextlib
 import mmap
 from collections.abc import Callable
 
-from .._compiler.native import compiled, native
-from .._compiler.registry import device
+from .._compiler.link.native import compiled, native
+from .._compiler.link.registry import device
 from .._primitives.foreign import call, madvise, mprotect, usleep
 from .._primitives.words import load, store
 from .gauges import new_gauges, read_gauges

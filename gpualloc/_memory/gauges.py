@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.foreign import atoll, close_file, open_file, read_file, strlen, strstr
 from .._primitives.words import load, store
 from .words import Words

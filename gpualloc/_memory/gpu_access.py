@@ -10,8 +10,8 @@ from numba import cuda
 from numpy.typing import NDArray
 
 from .._base.interrupts import uninterrupted
-from .._compiler.handle_type import KernelArgument
-from .._compiler.tasks import as_words
+from .._compiler.link.tasks import as_words, version_for
+from .._compiler.values.handles import KernelArgument
 from . import Ints, Located, T, Work
 from .caches import empty_idle_caches
 from .driver import checked
@@ -19,7 +19,7 @@ from .gpu_results import Loan, Results
 from .gpu_streams import InContext
 from .gpu_tasks import Launcher
 
-_VALUES_AT_ONCE, _MAILBOX_BYTES = 1 << 20, 4096
+_VALUES_AT_ONCE, _TRAY_BYTES = 1 << 20, 4096
 
 
 class Workspace:
@@ -31,11 +31,11 @@ class Workspace:
         self.scratch: Loan | None = None
         self.is_busy = False
         """Whether work may be in flight. After an interrupt, that outlasts its access."""
-        self.mailbox = np.asarray(cuda.pinned_array(_MAILBOX_BYTES, np.uint8))
+        self.tray = np.asarray(cuda.pinned_array(_TRAY_BYTES, np.uint8))
         """Host memory that kernels can reach, which is quicker than a copy for a few bytes."""
-        self.mailbox_address = int(self.mailbox.ctypes.data)
-        words = ctypes.c_int64 * (_MAILBOX_BYTES // 8)
-        self.mailbox_words = words.from_address(self.mailbox_address)
+        self.tray_address = int(self.tray.ctypes.data)
+        words = ctypes.c_int64 * (_TRAY_BYTES // 8)
+        self.tray_words = words.from_address(self.tray_address)
 
 
 class StreamAccess:
@@ -43,7 +43,7 @@ class StreamAccess:
 
     def __init__(self, workspace: Workspace, afterwards: Callable[[], None]) -> None:
         self._workspace, self._results, self._afterwards = workspace, workspace.results, afterwards
-        self.mailbox, self.stream, self.is_captured = workspace.mailbox_words, 0, False
+        self.tray, self.stream, self.is_captured = workspace.tray_words, 0, False
         self.undo: list[Callable[[], Any]] = []
         """What puts the thread back as it was."""
         self._temporaries: list[Loan] = []
@@ -79,20 +79,20 @@ class StreamAccess:
         checked(driver.cuStreamWaitEvent(self.stream, event, 0))
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
-        if nbytes <= _MAILBOX_BYTES:
-            self._to_mailbox(address, nbytes)
-            return self._workspace.mailbox[:nbytes].copy()
+        if nbytes <= _TRAY_BYTES:
+            self._to_tray(address, nbytes)
+            return self._workspace.tray[:nbytes].copy()
         data = np.empty(nbytes, np.uint8)
         self._finish(driver.cuMemcpyDtoHAsync, data.ctypes.data, address, nbytes)
         return data
 
     def read_words(self, address: int, count: int) -> list[int]:
-        self._to_mailbox(address, 8 * count)
-        return list(self.mailbox[:count])
+        self._to_tray(address, 8 * count)
+        return list(self.tray[:count])
 
-    def _to_mailbox(self, address: int, nbytes: int) -> None:
-        mailbox = self._workspace.mailbox_address
-        self._finish(driver.cuMemcpyDtoHAsync, mailbox, address, nbytes)
+    def _to_tray(self, address: int, nbytes: int) -> None:
+        tray = self._workspace.tray_address
+        self._finish(driver.cuMemcpyDtoHAsync, tray, address, nbytes)
 
     def write(self, address: int, data: NDArray[Any]) -> None:
         self._finish(driver.cuMemcpyHtoDAsync, address, data.ctypes.data, data.nbytes)
@@ -116,12 +116,12 @@ class StreamAccess:
             results[start : start + part.size] = self.read(place, part.nbytes).view(np.int64)
         return results
 
-    def map_mailbox(self, function: Work, heap: KernelArgument, count: int) -> None:
-        self.each(function, count, heap, self._workspace.mailbox_address)
+    def map_tray(self, function: Work, heap: KernelArgument, count: int) -> None:
+        self.each(function, count, heap, self._workspace.tray_address)
 
     def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
         self._workspace.is_busy |= not self.is_captured
-        self._workspace.launcher.launch(task, self.stream, n, as_words(args))
+        self._workspace.launcher.launch(version_for(task, args), self.stream, n, as_words(args))
 
     def wait(self) -> None:
         if self._workspace.is_busy and not self.is_captured:

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from .._base.interrupts import uninterrupted
-from .._compiler import tasks
+from .._compiler.link import tasks
 from .driver import checked
 
 _MOST_WORDS = 64

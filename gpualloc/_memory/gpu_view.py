@@ -8,8 +8,8 @@ from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 from numba import cuda
 
-from .._compiler.dtypes import packed_strides
 from .._compiler.runtime import DeviceNDArray
+from .._compiler.values.dtypes import packed_strides
 from .driver import checked, numba_pointer
 
 _DLPACK_CUDA = 2

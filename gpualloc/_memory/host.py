@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from .._base.errors import HeapExhaustedError
 from .._base.interrupts import collect_garbage, uninterrupted, when_collected
 from .._base.sizes import format_size
-from .._compiler import tasks
-from .._compiler.arrays import host_array
-from .._compiler.handle_type import KernelArgument
+from .._compiler.link import tasks
+from .._compiler.values.arrays import host_array
+from .._compiler.values.handles import KernelArgument
 from . import PATIENCE_SECONDS, Entry, Ints, Located, Work
 from .backing import Backing
 from .gauges import free_host_bytes
@@ -107,7 +107,7 @@ class HostAccess:
     lanes = 1
 
     def __init__(self, compiled: bool, afterwards: Callable[[], None] = lambda: None) -> None:
-        self._compiled, self.mailbox = compiled, (ctypes.c_int64 * 1)()
+        self._compiled, self.tray = compiled, (ctypes.c_int64 * 1)()
         self._afterwards, self._temporaries = afterwards, list[Any]()
 
     def __enter__(self) -> "HostAccess":
@@ -137,8 +137,8 @@ class HostAccess:
         self._map_in_place(function, heap, results)
         return results
 
-    def map_mailbox(self, function: Work, heap: KernelArgument, count: int) -> None:
-        self._map_in_place(function, heap, np.asarray(self.mailbox)[:count])
+    def map_tray(self, function: Work, heap: KernelArgument, count: int) -> None:
+        self._map_in_place(function, heap, np.asarray(self.tray)[:count])
 
     def _map_in_place(self, function: Work, heap: KernelArgument, values: Ints) -> None:
         def interpret() -> None:
@@ -155,7 +155,10 @@ class HostAccess:
             values = [getattr(argument, "_handle", argument) for argument in args]
             uninterrupted(lambda: [task(i, *values) for i in range(n)])
             return
-        run, words = tasks.for_cpu(task), np.array(tasks.as_words(args), np.int64)
+        run, words = (
+            tasks.for_cpu(tasks.version_for(task, args)),
+            np.array(tasks.as_words(args), np.int64),
+        )
         if n <= _INDICES_AT_ONCE:
             run(0, n, words.ctypes.data)
             return

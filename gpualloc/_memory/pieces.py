@@ -4,7 +4,7 @@ A piece was mapped at once, and can only be given back whole. The table is sorte
 Whoever uses it holds its lock, and never waits for a kernel or for the GIL meanwhile.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import exchange_acq_rel, store_release
 from .._primitives.foreign import memmove
 from .._primitives.words import load, store

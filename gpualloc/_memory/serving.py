@@ -9,9 +9,9 @@ import ctypes
 import os
 
 from .._base.errors import GpuAllocError
-from .._compiler.native import compiled, entry_of, native
-from .._compiler.registry import device
-from .._compiler.signatures import Function
+from .._compiler.link.native import compiled, entry_of, native
+from .._compiler.link.registry import device
+from .._compiler.link.signatures import Function
 from .._primitives.atomics import exchange_acq_rel, load_acquire, store_release
 from .._primitives.foreign import pthread_create, pthread_join
 from .._primitives.lanes import sleep

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.sizes import round_up
-from .._compiler.dtypes import array_form, packed_strides
+from .._compiler.values.dtypes import array_form, packed_strides
 
 ALIGNMENT = 512
 """Every block's address and every pitch is a multiple of this, as CUDA's textures need."""

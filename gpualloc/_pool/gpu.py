@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.errors import GpuAllocError
 from .._base.interrupts import uninterrupted
-from .._compiler.arrays import host_array
+from .._compiler.values.arrays import host_array
 from .._memory import DEFAULT_STREAM
 from .._memory.caches import empty_idle_caches
 from .._memory.gauges import free_host_bytes
@@ -23,7 +23,7 @@ from .reserves import Pieces, Reserve, Span
 _BACKINGS = {"device": Device, "pinned": Pinned, "managed": Managed}
 
 
-class GpuPlace:
+class GpuLocation:
     def __init__(self) -> None:
         self.gpu = Gpu()
         self.device: int | None = self.gpu.number
@@ -68,7 +68,7 @@ class GpuPlace:
         self.gpu.zero(address, nbytes, stream)
 
 
-class MappedPlace(GpuPlace):
+class MappedLocation(GpuLocation):
     """Pinned or managed memory.
 
     The host can write to it at any time, whatever is queued on a stream. So a block is reused only

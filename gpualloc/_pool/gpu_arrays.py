@@ -29,9 +29,9 @@ class PoolArray(DeviceView):
     def gpu_data(self) -> Any:
         if lease := self._lease:
             address = lease.live_address()
-            lease.place.require_usable()
+            lease.location.require_usable()
             if self._pointer is None:
-                context = lease.place.gpu.context
+                context = lease.location.gpu.context
                 self._pointer = numba_pointer(context, address, self.alloc_size, owner=lease)
         return self._pointer
 
@@ -51,7 +51,7 @@ class PoolArray(DeviceView):
         """Numba names no stream for the default one, which tells a consumer not to wait."""
         interface: dict[str, Any] = super().__cuda_array_interface__
         if self._lease and not interface["stream"]:
-            interface["stream"] = self._lease.place.gpu.handle_of(None)
+            interface["stream"] = self._lease.location.gpu.handle_of(None)
         return interface
 
     @functools.cached_property
@@ -119,5 +119,5 @@ class MappedArray(np.ndarray[Any, Any]):
         if lease is None:  # NumPy also gives this class to copies and to results of arithmetic
             raise AttributeError("this array is not in a pool's memory")
         lease.live_address()
-        lease.place.require_usable()
+        lease.location.require_usable()
         return self.__array_interface__ | {"version": 3}

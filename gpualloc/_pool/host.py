@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from .._compiler.arrays import host_array
+from .._compiler.values.arrays import host_array
 from .._memory import DEFAULT_STREAM
 from .._memory.gauges import free_host_bytes
 from .._memory.host import HostMemory
@@ -19,7 +19,7 @@ from .reserves import Pieces, Reserve, Span
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
-class HostPlace:
+class HostLocation:
     device: int | None = None
     default_stream: int | None = DEFAULT_STREAM
 

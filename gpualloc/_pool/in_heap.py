@@ -6,7 +6,7 @@ from fractions import Fraction
 from .._base.errors import HeapClosedError, HeapExhaustedError
 from .._base.interrupts import locked
 from .._base.sizes import round_up
-from .._host.heap import Heap
+from .._heap.heap import Heap
 from .forms import ALIGNMENT
 
 

@@ -30,7 +30,7 @@ class Lease:
     It never takes a lock, since the garbage collector can end it in the middle of an allocation.
     """
 
-    __slots__ = ("__weakref__", "address", "claim", "memory", "nbytes", "place")
+    __slots__ = ("__weakref__", "address", "claim", "location", "memory", "nbytes")
     address: int
     """`end` deletes this attribute, which is how a freed array is recognised."""
     claim: Claim
@@ -38,7 +38,7 @@ class Lease:
     """What keeps the block reserved."""
     nbytes: int
     """The bytes of the array's items, without padding."""
-    place: Any
+    location: Any
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a pool's array cannot be pickled or deep-copied: use copy_to_host()")

@@ -22,7 +22,7 @@ class _SharablePool(Pool):
 
     def __init__(self) -> None:
         super().__init__()
-        self._place.expect_any_stream()
+        self._location.expect_any_stream()
 
 
 class _OutOfMemoryError(HeapExhaustedError, CudaAPIError):  # type: ignore[misc]

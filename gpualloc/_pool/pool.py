@@ -21,13 +21,13 @@ from .._base.interrupts import (
     uninterrupted,
 )
 from .._base.sizes import format_size, parse_size
-from .._host.heap import Heap
+from .._heap.heap import Heap
 from .._memory import caches
 from .arena import Arena
 from .forms import block_bytes, form_of
 from .in_heap import HeapBacking
 from .lease import Lease, lease_of
-from .places import place_for, settle_memory
+from .locations import location_for, settle_memory
 from .reserves import Pieces
 from .stats import PoolStats
 
@@ -83,24 +83,24 @@ class Pool:
         if size is not None and parse_size(size, "size", lambda share: 1) == 0:
             raise ValueError("size cannot be 0. Give None for a pool that grows")
         self._in_heap = backing = None if heap is None else HeapBacking(heap)
-        self._place = place = place_for(memory, heap)
+        self._location = location = location_for(memory, heap)
         if backing:
-            place.require_usable = backing.and_its_own(place.require_usable)
+            location.require_usable = backing.and_its_own(location.require_usable)
         joined = self._joins_pieces and size is None
-        reserve = Pieces(backing) if backing else place.new_reserve(memory, joined)
-        self._arena: Arena | None = Arena(reserve, place.new_work())
+        reserve = Pieces(backing) if backing else location.new_reserve(memory, joined)
+        self._arena: Arena | None = Arena(reserve, location.new_work())
         self._spill: Arena | None = None
         if overflow:
-            self._spill = Arena(place.new_reserve(overflow, joined=False), place.new_work())
+            self._spill = Arena(location.new_reserve(overflow, joined=False), location.new_work())
         self._lock = threading.RLock()
         self._caller: FrameType | None = None
         """The call that is changing the arenas. One that is interrupted stays here."""
         self._size = None
         if size is not None:
-            self._size = block_bytes(parse_size(size, "size", (backing or place).share_of_free))
+            self._size = block_bytes(parse_size(size, "size", (backing or location).share_of_free))
             if not self._arena.fix_size(self._size):
                 collect_garbage()
-                place.empty_idle_caches()
+                location.empty_idle_caches()
                 if not self._arena.fix_size(self._size):
                     wanted, left = format_size(self._size), _left_in(self._arena)
                     raise HeapExhaustedError(f"cannot reserve a pool of {wanted}: {left}")
@@ -120,7 +120,7 @@ class Pool:
     @property
     def device(self) -> int | None:
         """The number of the pool's GPU, or None if it has none."""
-        return self._place.device
+        return self._location.device
 
     @property
     def closed(self) -> bool:
@@ -172,7 +172,7 @@ class Pool:
         """
         array = self.empty(shape, dtype, stream)
         nbytes, _, address = self._own_lease(array).claim.block
-        self._place.zero(address, nbytes, stream)
+        self._location.zero(address, nbytes, stream)
         return array
 
     def empty_pitched(self, shape: Shape, dtype: DTypeLike = np.float64, stream: Any = None) -> Any:
@@ -219,7 +219,7 @@ class Pool:
             InvalidFreeError: `a` is not from this pool, or has been freed.
             GpuAllocError: `stream` is capturing a CUDA graph.
         """
-        self._own_lease(a).share_with(self._place.number_of(stream))
+        self._own_lease(a).share_with(self._location.number_of(stream))
 
     @locked
     def stats(self) -> PoolStats:
@@ -306,18 +306,18 @@ class Pool:
         except TypeError:  # the cache cannot hash a list of fields, so work the form out without it
             form = None
         form = form or form_of.__wrapped__(dtype, pitched, *extents)
-        place = self._place
-        place.require_usable()
-        number = place.default_stream
+        location = self._location
+        location.require_usable()
+        number = location.default_stream
         if stream is not None or number is None:
-            number = place.number_of(stream)
+            number = location.number_of(stream)
         lease = self._lease(form.block_bytes, number, form.nbytes)
-        return place.wrap(form, lease, stream)
+        return location.wrap(form, lease, stream)
 
     def _lease(self, size: int, stream: int, nbytes: int) -> Lease:
         """Take a block of `size` bytes, for an array whose items take `nbytes`."""
         lease = Lease()
-        lease.nbytes, lease.place = nbytes, self._place
+        lease.nbytes, lease.location = nbytes, self._location
         if self._caller and stands_in():
             raise GpuAllocError(_REENTERED)
         # On one line, as in `locked`, which would be slower.
@@ -345,7 +345,7 @@ class Pool:
             return
         own, growing = self._open_arena(), [arena for arena in self._arenas() if arena.grows]
         if growing and not own.deferrals:
-            self._place.empty_idle_caches()
+            self._location.empty_idle_caches()
             if self._lend(lease, size, stream):
                 return
         raise HeapExhaustedError(
@@ -375,7 +375,7 @@ class Pool:
 
     def _on_each_arena(self, change: Callable[[Arena], None]) -> list[Arena]:
         arenas = self._arenas()
-        self._place.require_usable()
+        self._location.require_usable()
         if self._caller is None:
             self._caller = _getframe()
         else:
@@ -395,7 +395,7 @@ class Pool:
 
     def _own_lease(self, a: Any) -> Lease:
         lease = lease_of(a)
-        if lease is None or lease.place is not self._place:
+        if lease is None or lease.location is not self._location:
             raise InvalidFreeError(f"this {type(a).__name__} is no array of this pool")
         return lease
 

@@ -1,7 +1,7 @@
 """Ordinary loads and stores, for memory that no other thread uses at the same time."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -40,23 +40,35 @@ def store_pair(address: int, low: int, high: int) -> None:
     store(address + 8, high)
 
 
-def _narrow_load(bits: int) -> Callable[[int], int]:
-    kind, word_at = ir.IntType(bits), getattr(ctypes, f"c_uint{bits}").from_address
-
-    def emit(target: Any, builder: Any, address: Any) -> Any:
-        return builder.zext(
-            builder.load(target.pointer(builder, address, kind), align=bits // 8), _I64
-        )
-
-    @instruction(emit)
-    def load_narrow(address: int) -> int:
-        """The unsigned integer at an address."""
-        return int(word_at(address).value)
-
-    return load_narrow
+def _by_width(target: Any, builder: Any, address: Any, width: Any) -> Iterator[tuple[Any, int]]:
+    """Emits a branch for each width, and yields in it. With a constant width, one is left."""
+    for nbytes in (8, 4, 2, 1):
+        with builder.if_then(builder.icmp_signed("==", width, _I64(nbytes))):
+            yield target.pointer(builder, address, ir.IntType(8 * nbytes)), nbytes
 
 
-load8, load16, load32 = map(_narrow_load, (8, 16, 32))
+def _emit_load_bytes(target: Any, builder: Any, address: Any, width: Any) -> Any:
+    with builder.goto_entry_block():
+        found = builder.alloca(_I64)
+    for there, nbytes in _by_width(target, builder, address, width):
+        builder.store(builder.zext(builder.load(there, align=nbytes), _I64), found)
+    return builder.load(found)
+
+
+@instruction(_emit_load_bytes)
+def load_bytes(address: int, width: int) -> int:
+    """The integer of 1, 2, 4 or 8 bytes at an address. A narrow one is unsigned."""
+    return int.from_bytes(ctypes.string_at(address, width), "little", signed=width == 8)
+
+
+def _emit_store_bytes(target: Any, builder: Any, address: Any, width: Any, value: Any) -> None:
+    for there, nbytes in _by_width(target, builder, address, width):
+        builder.store(builder.trunc(value, ir.IntType(8 * nbytes)), there, align=nbytes)
+
+
+@instruction(_emit_store_bytes)
+def store_bytes(address: int, width: int, value: int) -> None:
+    ctypes.memmove(address, value.to_bytes(width, "little", signed=width == 8), width)
 
 
 def _on_stack(builder: Any, address: Any) -> Any:

@@ -6,7 +6,7 @@ A request of up to half a page gets a slot (`_malloc_slot`), and a larger one a 
 names all of them, so that they stay together even while they work in smaller groups.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._core.handle import GRANULE
 from .._primitives.atomics import load_relaxed
 from .._primitives.instruction import I32

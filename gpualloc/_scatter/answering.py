@@ -4,8 +4,8 @@ A heap's own thread runs `serve`, and Python gives its orders through `obey`. Py
 lock itself, since it could lose the GIL meanwhile to a thread that waits for a kernel.
 """
 
-from .._compiler.native import native
-from .._compiler.registry import device
+from .._compiler.link.native import native
+from .._compiler.link.registry import device
 from .._memory import backing, pieces, serving
 from .._memory.pieces import LEAVING, LOAN, NEW, START, STOP
 from .._primitives.atomics import load_system, store_system

@@ -12,12 +12,8 @@ A ticket beyond the column's end means *scavenging*: the class has only scattere
 (*holes*) in the column, and requests go straight to them, in pages chosen by hashing.
 """
 
-from .._compiler.registry import device
-from .._primitives.atomics import (
-    fetch_add32_relaxed,
-    fetch_min32_relaxed,
-    store32_relaxed,
-)
+from .._compiler.link.registry import device
+from .._primitives.atomics import fetch_add32_relaxed, fetch_min32_relaxed, store32_relaxed
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, scramble, shift_right, wide_product
 from .layout import Layout, cursor_address, place_of

@@ -21,7 +21,7 @@ The stamp is the time at which the phase began. While IDLE, it is the length tha
 refused, or 0. The round and the top together are the heap's *extent*.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_right
 

@@ -3,8 +3,8 @@
 They serve a fixed heap too, whose top never changes and which has no mailbox.
 """
 
-from .._compiler.registry import device, pinned
-from .._compiler.tasks import task
+from .._compiler.link.registry import device, pinned
+from .._compiler.link.tasks import task
 from .._primitives.atomics import load_acquire, load_cached, load_relaxed
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, wide_product

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._base.errors import HeapExhaustedError
 from .._base.sizes import format_size
-from .._compiler.handle_type import KernelArgument
-from .._compiler.native import compiled
+from .._compiler.link.native import compiled
+from .._compiler.values.handles import KernelArgument
 from .._memory import Access, Work, backing, pieces
 from .._memory.limits import is_under_the_sanitizer
 from .._memory.pieces import FIRST, LEAVING, LOAN
@@ -179,11 +179,11 @@ class GrowingKeeper(ScatterKeeper):
     def _run(self, memory: Access, task: Work, values: list[int]) -> list[int]:
         """As `memory.map`, which a full card has no memory for."""
         results: list[int] = []
-        while batch := values[len(results) :][: len(memory.mailbox)]:
-            memory.mailbox[: len(batch)] = batch
-            memory.map_mailbox(task, self._argument, len(batch))
+        while batch := values[len(results) :][: len(memory.tray)]:
+            memory.tray[: len(batch)] = batch
+            memory.map_tray(task, self._argument, len(batch))
             memory.wait()
-            results += memory.mailbox[: len(batch)]
+            results += memory.tray[: len(batch)]
         return results
 
     def move_loans(self) -> None:

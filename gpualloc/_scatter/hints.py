@@ -17,7 +17,7 @@ summary leaves TOUCHED in its word, and pruning raises the version, so when the 
 one of them notices.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import (
     cas_acq_rel,
     cas_relaxed,

@@ -21,7 +21,7 @@ memory behind them, and all of those lie below its *top*.
 from typing import NamedTuple
 
 from .._base.sizes import round_up
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._core import report
 from .._core.handle import MAX_ALIGNMENT
 from .._primitives.instruction import I32

@@ -4,7 +4,7 @@ These are native functions of the heap's *ledger*, the host's words about it. Ca
 of its table of pieces. A *gap* is a span of pages with no memory.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._memory import backing, pieces
 from .._memory.pieces import ENTRY_BYTES, FIRST, LEAVING, LOAN, MARKS, NEW, START, STOP, TRIAL
 from .._primitives.words import load

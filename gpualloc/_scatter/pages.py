@@ -5,7 +5,7 @@ still in FREE. The second case saves work: a page that a ticket opened stays in 
 fills, and in a burst of requests it fills at once.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import cas_acquire, fetch_add_acquire, fetch_add_release, load_relaxed
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right, smaller

@@ -8,8 +8,8 @@ No wait outlasts the heap's patience, which counts from the start of the phase. 
 out, later requests look for the offer once and do not wait at all.
 """
 
-from .._compiler.registry import device, pinned
-from .._compiler.tasks import task
+from .._compiler.link.registry import device, pinned
+from .._compiler.link.tasks import task
 from .._primitives.atomics import (
     cas_acq_rel,
     fetch_add_acq_rel,

@@ -7,8 +7,8 @@ A request for n pages first tries *tiles*: the heap cut into groups of n pages, 
 top. Requests of one length then contend only for a tile's head, and never block each other halfway.
 """
 
-from .._compiler.registry import device
-from .._compiler.tasks import task
+from .._compiler.link.registry import device
+from .._compiler.link.tasks import task
 from .._primitives.atomics import (
     cas_acq_rel,
     exchange_acq_rel,

@@ -1,6 +1,6 @@
 """Finding a page with room, for a request whose ticket pointed at the wrong one."""
 
-from .._compiler.registry import device, pinned
+from .._compiler.link.registry import device, pinned
 from .._primitives.atomics import load_acquire, load_relaxed
 from .._primitives.instruction import I32
 from .._primitives.integers import (

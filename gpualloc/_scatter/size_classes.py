@@ -12,7 +12,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._core.handle import GRANULE
 from .._primitives.instruction import I32
 from .._primitives.integers import divide, highest_bit, narrow, shift_left, shift_right

@@ -11,7 +11,7 @@ warp claims or clears its bits with one atomic instruction and few conflicts.
 A class's *pattern* is the slot bits of a full page: it says which bits stand for slots.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import (
     fetch_and32_relaxed,
     fetch_or32_acquire,

@@ -1,6 +1,6 @@
 """Taking and giving back a *span* of adjacent whole pages, for a run or for a growing heap."""
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.atomics import add_relaxed, cas_acquire
 from .._primitives.instruction import I32
 from .._primitives.integers import narrow, shift_left, shift_right, smaller

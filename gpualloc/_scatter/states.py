@@ -12,7 +12,7 @@ A page is empty, and free to anyone, when its count is 0. Threads add to the cou
 any excess afterwards, so the field is wide enough for all of a GPU's threads to add at once.
 """
 
-from .._compiler.registry import device
+from .._compiler.link.registry import device
 from .._primitives.instruction import I32
 
 CLASS_SHIFT, CAPACITY_SHIFT, _LISTED_SHIFT, POSITION_SHIFT = 20, 28, 47, 48

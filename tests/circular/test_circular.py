@@ -92,15 +92,15 @@ def test_verify_names_each_flipped_bit(tiny):
     spare = layout.arc_start(h, h.arc_count - 2)
     note = layout.arc_address(h, h.arc_count - 2)
 
-    def mark(place, is_held):
-        return layout.word_address(h, place), place % 32 + 32 * is_held
+    def mark(position, is_held):
+        return layout.word_address(h, position), position % 32 + 32 * is_held
 
-    places = [
-        mark(p, held) for p in (live, live + 3, spare, spare + 3, h.places) for held in (0, 1)
+    positions = [
+        mark(p, held) for p in (live, live + 3, spare, spare + 3, h.positions) for held in (0, 1)
     ]
-    places += [(layout.header_address(h, place), 1) for place in (live, spare)]
-    places += [(note, 3), (note, arcs.LIVE_SHIFT), (note + layout.CURSOR_OFFSET, 0)]
-    for address, bit in places:
+    positions += [(layout.header_address(h, position), 1) for position in (live, spare)]
+    positions += [(note, 3), (note, arcs.LIVE_SHIFT), (note + layout.CURSOR_OFFSET, 0)]
+    for address, bit in positions:
         tiny.verify()
         sound = raw_bytes(tiny, address + bit // 8, 1)
         overwrite(tiny, address + bit // 8, sound ^ np.uint8(1 << bit % 8))

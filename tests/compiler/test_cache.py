@@ -120,7 +120,7 @@ def test_code_that_prints_for_numba_debug_jit_is_kept_apart(folder):
 
 
 def test_another_compiler_or_other_options_get_other_entries(folder, monkeypatch):
-    from gpualloc._compiler import gpu_units, units
+    from gpualloc._compiler.link import gpu_units, units
     from gpualloc._core.operations import times
 
     def entries_after(arch):
@@ -136,7 +136,7 @@ def test_another_compiler_or_other_options_get_other_entries(folder, monkeypatch
 _AFTER_WARMING = """
 import numba, numpy as np, offline, gpualloc as ga
 from gpualloc._base import cache
-from gpualloc._compiler.container_types import ragged_type
+from offline import ragged_type
 cache._announce = None  # a miss would call it
 
 def use(h, r):

@@ -8,9 +8,9 @@ import numpy as np
 import offline
 import pytest
 from numba import cuda, types
+from offline import ragged_type
 
 import gpualloc as ga
-from gpualloc._compiler.container_types import ragged_type
 
 CAPABILITIES = [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import operator
 
 import numba
@@ -11,13 +10,14 @@ import offline
 import pytest
 from numba import cuda, types
 from numba.core.registry import cpu_target
+from offline import ragged_type
 from threads import NODE
 
 import gpualloc as ga
 from benchmarks import kernels, requests
-from gpualloc._compiler import shortcuts, tasks, units
-from gpualloc._compiler.container_types import ragged_type
-from gpualloc._compiler.handle_type import KernelArgument
+from gpualloc._compiler.link import tasks, units
+from gpualloc._compiler.patches import shortcuts
+from gpualloc._compiler.values.handles import KernelArgument
 
 pytestmark = pytest.mark.xdist_group("offline")
 CAPABILITIES = [(7, 5), (9, 0)]
@@ -164,8 +164,10 @@ def test_the_rare_path_does_not_inflate_a_shared_malloc():
 @pytest.mark.slow
 def test_the_packages_own_kernels_compile_for_the_oldest_gpu():
     for task in tasks.TASKS:
-        if not task.__qualname__.startswith(("circular_", "scatter_debug_")):
-            cubin, name = tasks.for_gpu(task, (7, 5))
+        for kind in (
+            ("growing", "scatter", "growing_debug") if task in units.GENERIC else ["scatter"]
+        ):
+            cubin, name = tasks.for_gpu(units.version_of(task, kind), (7, 5))
             assert cubin.startswith(b"\x7fELF") and name.encode() in cubin
 
 
@@ -217,7 +219,7 @@ def test_the_launcher_passes_a_heaps_words():
 
 
 def test_the_compilers_shortcuts_change_no_instruction(monkeypatch, tmp_path):
-    from gpualloc._compiler import gpu_units
+    from gpualloc._compiler.link import gpu_units
 
     quick = offline.nameless_ptx(_free, _signature())
     assert "atom." in quick
@@ -237,6 +239,6 @@ def test_the_compilers_shortcuts_are_undone_after_an_error():
     with pytest.raises(KeyError), shortcuts.shortcuts(context):
         with shortcuts.shortcuts(context):
             pass
-        assert addition.get_call_type != before and not gc.isenabled()
+        assert addition.get_call_type != before
         raise KeyError
-    assert addition.get_call_type == before and gc.isenabled()
+    assert addition.get_call_type == before

@@ -6,8 +6,8 @@ from row_steps import APPEND, EXTEND, POP, SLAB_ROWS, STORE, WRITE, Rows, fragme
 from threads import NODE, assert_refused, run
 
 import gpualloc as ga
-from gpualloc._compiler.launch import for_each, to_backend, to_host
-from gpualloc._containers import chains, chunks, reading
+from gpualloc._cli.launch import for_each, to_backend, to_host
+from gpualloc._containers.ragged import chains, chunks, reading
 
 pytestmark = pytest.mark.only("scatter")
 LENGTH, TRUTH, GET, NEGATE, COUNT, FIND, COUNT_PAIRS = range(7)

@@ -6,7 +6,7 @@ from row_steps import APPEND, CLEAR, EXTEND, SLAB_ROWS, WRITE, Rows
 from threads import assert_like_new, free, run, take_all_but
 
 import gpualloc as ga
-from gpualloc._containers import slabs
+from gpualloc._containers.ragged import slabs
 
 pytestmark = pytest.mark.only("scatter")
 both_strategies = pytest.mark.only("scatter", "circular")

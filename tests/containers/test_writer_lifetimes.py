@@ -5,10 +5,10 @@ import numpy as np
 import offline
 import pytest
 from numba import types
+from offline import ragged_type
 
 import gpualloc as ga
-from gpualloc._compiler.container_types import ragged_type
-from gpualloc._compiler.launch import device_function
+from gpualloc._cli.launch import device_function
 
 pytestmark = pytest.mark.cpu
 

@@ -8,7 +8,7 @@ from threads import NODE, PACKED, assert_like_new, run
 
 import gpualloc as ga
 from gpualloc import atomic
-from gpualloc._compiler.launch import device_function, for_each, to_backend, to_host
+from gpualloc._cli.launch import device_function, for_each, to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 

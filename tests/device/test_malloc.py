@@ -14,7 +14,7 @@ from threads import (
 )
 
 from gpualloc import HeapExhaustedError, InvalidFreeError, heap_block_size, heap_free, heap_malloc
-from gpualloc._compiler.launch import for_each, to_backend, to_host
+from gpualloc._cli.launch import for_each, to_backend, to_host
 from gpualloc._scatter.size_classes import class_of, slot_bytes
 
 

@@ -103,8 +103,8 @@ class _Tasks(HostAccess):
         for i in range(n):
             task(i, *args)
 
-    def map_mailbox(self, function, h, count):
-        self.mailbox[0] = function(h, self.mailbox[0])
+    def map_tray(self, function, h, count):
+        self.tray[0] = function(h, self.tray[0])
 
 
 class GrowthWorld(World):

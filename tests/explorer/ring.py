@@ -29,7 +29,7 @@ class RingWorld(World):
         shape = self.scenario.pages * ARC // 16, 9, 1
         self.mapped = HostMemory(16384 + self.scenario.pages * ARC, compiled=False)
         self.h = h = layout.lay_out(self.mapped.address + 4096 - 1600, *shape)
-        self.end_address = layout.header_address(h, h.places)
+        self.end_address = layout.header_address(h, h.positions)
         keeper.clear(h, self.memory)
 
     def shared(self):
@@ -85,7 +85,7 @@ def resize(index, size):
 
 
 def _two_rooms(*lengths):
-    """Five segments of so many places. The first is freed, and the third and fourth, unmerged."""
+    """Five segments of this length. The first is freed, and the third and fourth, unmerged."""
     return sum((take(16 * length - 16) for length in lengths), ()) + give(0, 2, 3)
 
 
@@ -165,7 +165,7 @@ _ALLOCATOR, _ARCS, _SEGMENTS, _MARKS = (
 FAULTS = {
     "a lock is taken without a compare-and-swap": [
         "ring-split-one-segment",
-        (_MARKS, "cas_acquire(address, word, word | LOCKED << shift)", "word; cut(h, place)"),
+        (_MARKS, "cas_acquire(address, word, word | LOCKED << shift)", "word; cut(h, position)"),
     ],
     "a header is read before its segment is locked": [
         "ring-header-becomes-data",
@@ -175,8 +175,8 @@ FAULTS = {
         "ring-free-twice",
         (
             _ALLOCATOR,
-            "marks.try_lock(h, place, LIVE) != LIVE:",
-            "marks.read(h, place) != LIVE or marks.cut(h, place):",
+            "marks.try_lock(h, position, LIVE) != LIVE:",
+            "marks.read(h, position) != LIVE or marks.cut(h, position):",
         ),
     ],
     "a free leaves the barrier up": [
@@ -185,11 +185,15 @@ FAULTS = {
     ],
     "a barrier is set whatever has happened since": [
         "ring-free-against-a-barrier",
-        (_ARCS, "    seen = cas_", "    note = read(h, arc)\n    seen = cas_"),
+        (
+            _ARCS,
+            "    seen = cas_acquire(arc_",
+            "    note = read(h, arc)\n    seen = cas_acquire(arc_",
+        ),
     ],
     "a long block bars the room before it": [
         "ring-room-before-a-long-block",
-        (_ARCS, "into_arc(h, place) + 1)", "1)"),
+        (_ARCS, "into_arc(h, position) + 1)", "1)"),
     ],
     "a free does not tell the arc before": [
         "ring-room-reaches-further",
@@ -201,18 +205,22 @@ FAULTS = {
     ],
     "a loser steps over a room that is too short": [
         "ring-guess-a-short-room",
-        (_ALLOCATOR, "if marks.read(h, place) != LIVE:", "if False:"),
+        (_ALLOCATOR, "if marks.read(h, position) != LIVE:", "if False:"),
     ],
     "a hold is not checked to be long enough": [
         "ring-last-room",
-        (_SEGMENTS, "if end < place + length:", "if False:"),
+        (_SEGMENTS, "if end < position + length:", "if False:"),
     ],
     "a free segment is left across an arc's end": [
         "ring-free-across",
-        (_SEGMENTS, "        marks.cut(h, place)\n        arcs.announce", "        arcs.announce"),
+        (
+            _SEGMENTS,
+            "        marks.cut(h, position)\n        arcs.announce",
+            "        arcs.announce",
+        ),
     ],
     "a lock is kept": [
         "ring-split-one-segment",
-        (_SEGMENTS, "    marks.unlock(h, place, LIVE)\n", ""),
+        (_SEGMENTS, "    marks.unlock(h, position, LIVE)\n", ""),
     ],
 }

@@ -63,10 +63,10 @@ _APPENDS = {
         (APPENDING, "if size > chunks.FIRST_SIZE:", "if False:"),
         (
             APPENDING,
-            "fresh + wanted, count):\n            return fresh\n        slabs",
+            "fresh + wanted, count):\n        return fresh\n    slabs",
             "fresh + wanted, count):\n"
-            "            chains.write_header(h.origin, fresh, previous, start)\n"
-            "            return fresh\n        slabs",
+            "        chains.write_header(h.origin, fresh, previous, start)\n"
+            "        return fresh\n    slabs",
         ),
     ],
     "a push does not set HAS_BLOCKS": [
@@ -75,7 +75,7 @@ _APPENDS = {
     ],
     "a dropped item is not counted": [
         "row-starves",
-        (SUPPLY, "chunks.DROPPED, count)", "chunks.DROPPED, 0)"),
+        (SUPPLY, "address, count * count_bits(party))", "address, 0)"),
     ],
 }
 
@@ -184,9 +184,9 @@ _GIVING_UP = {
             ROWS,
             "store_release(tip_address(table, row), link | last - base)",
             "store_release(tip_address(table, row), link | last - base)\n"
-            "        if last == start != 0:\n"
-            "            store(address, 0); store(tip_address(table, row), previous | start)\n"
-            "            give_up(h, table, rows, row, link)",
+            "    if last == start != 0:\n"
+            "        store(address, 0); store(tip_address(table, row), previous | start)\n"
+            "        give_up(h, table, rows, row, link)",
         ),
     ],
     "pop forgets HAS_BLOCKS": [
@@ -209,10 +209,10 @@ _WRITERS = {
         "row-writers-for-one-row",
         (
             WRITERS,
-            "        if w.link & OPEN:\n",
-            "        if w.link & OPEN:\n"
-            "            n = capacity(code_in(w.link), itemsize) - w.left\n"
-            "            store_release(chunks.tip_address(table, w.row), link_in(w.link) | n)\n",
+            "    if w.link & OPEN:\n",
+            "    if w.link & OPEN:\n"
+            "        n = capacity(code_in(w.link), itemsize) - w.left\n"
+            "        store_release(chunks.tip_address(table, w.row), link_in(w.link) | n)\n",
         ),
         (
             WRITERS,

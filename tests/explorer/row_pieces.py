@@ -17,7 +17,8 @@ class Pieces:
     def __init__(self, world):
         self.world, self.origin, self.place = world, world.h.origin, world.place
         self.chunks, self.chains, self.slabs = (
-            world.operations.module(f"_containers.{name}") for name in ("chunks", "chains", "slabs")
+            world.operations.module(f"_containers.ragged.{name}")
+            for name in ("chunks", "chains", "slabs")
         )
         self.owners = {}
         """For the address of each granule that has been found, what it is part of."""
@@ -78,7 +79,7 @@ class Pieces:
         sizes = range(1, self.chunks.LARGEST_SLAB_SIZE + 1) if self.cursors else ()
         lists = {slabs._list_address(table, rows, row, s): s for row in used_rows for s in sizes}
         for address, size in lists.items():
-            while (word := load(address)) >> self.chunks.PLACE_SHIFT:
+            while (word := load(address)) >> self.chunks.OFFSET_SHIFT:
                 address = self.chunks.address_in(self.origin, word)
                 self._own(address, self.chunks.chunk_bytes(size), "a chunk on a free list")
         for word in map(load, self.cursors):

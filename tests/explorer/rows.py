@@ -18,9 +18,17 @@ from .machine import ATOMIC, Violation, plain
 from .row_pieces import Pieces
 from .world import Scenario, World
 
-APPENDING, CHUNKS, SLABS = "_containers.appending", "_containers.chunks", "_containers.slabs"
-EXTENDING, ROWS, SUPPLY = "_containers.extending", "_containers.rows", "_containers.supply"
-WRITERS = "_containers.writers"
+APPENDING, CHUNKS, SLABS = (
+    "_containers.ragged.appending",
+    "_containers.ragged.chunks",
+    "_containers.ragged.slabs",
+)
+EXTENDING, ROWS, SUPPLY = (
+    "_containers.ragged.extending",
+    "_containers.ragged.rows",
+    "_containers.ragged.supply",
+)
+WRITERS = "_containers.ragged.writers"
 
 NO_SLABS, ONE_SHARD, TWO_SHARDS = 3, 32, 64
 """Numbers of rows. Rows from 32 on have the second shard as their home."""
@@ -105,10 +113,7 @@ class RowWorld(World):
         """With `is_patient`, threads wait for each other as long as in the shipped source."""
         waits = () if is_patient else _IMPATIENT
         operations = _load((*_SMALL, *waits, *scenario.constants, *faults))
-        watched = operations.strategy._replace(
-            malloc=self._malloc, free=self._try_free, grab=self._grab
-        )
-        self.kind = operations.module("_linked.kinds")._kind(watched, debug=False)
+        self.rows, self.writers = operations.module(ROWS), operations.module(WRITERS)
         self.chunks, self.slabs = operations.module(CHUNKS), operations.module(SLABS)
         self.is_buffered = operations.module(WRITERS).is_buffered(scenario.itemsize)
         self.first_thread, self.place, self.may_take_slabs = _Thread(1), None, True
@@ -122,6 +127,15 @@ class RowWorld(World):
         self.may_take_slabs = not self._is_reusing()
         self.after_setup = self.first_thread, self.kept, self.owned, self.refused, self.open_writers
         self.sound_states = set()
+
+    def handle_class(self):
+        """The Ragged's calls of the heap are watched, and the world's own are not."""
+        plain_class = super().handle_class()
+        watched = plain_class.strategy._replace(
+            malloc=self._malloc, free=self._try_free, grab=self._grab
+        )
+        self.watched = type("watched", (plain_class,), {"strategy": watched})(*self.h)
+        return plain_class
 
     def shared(self):
         return range(self.h.hints, layout.page_address(self.h, self.h.page_count))
@@ -214,7 +228,7 @@ class RowWorld(World):
     # What a thread can call, beside the methods of `World`.
 
     def _call(self, function, *arguments):
-        return function(self.h, *self.place, *arguments)
+        return function(self.watched, *self.place, *arguments)
 
     def _refuse(self, count):
         if self.scenario.refusal is None:
@@ -230,17 +244,17 @@ class RowWorld(World):
 
     def append(self, row, thread):
         self.kept.setdefault(row, [])
-        self._keep(row, self._call(self.kind.rows.append, row), [thread.next_item()])
+        self._keep(row, self._call(self.rows.row_append, row), [thread.next_item()])
 
     def extend(self, request, thread):
         row, count = request
         self.kept.setdefault(row, [])
         items = [thread.next_item(follows=k > 0) for k in range(count)]
-        self._keep(row, self._call(self.kind.rows.extend, row, count), items)
+        self._keep(row, self._call(self.rows.row_extend, row, count, 0), items)
 
     def open(self, row, thread):
         self.kept.setdefault(row, [])
-        thread.writer, thread.written = self._call(self.kind.writers.open, row), 0
+        thread.writer, thread.written = self._call(self.writers.writer_open, row), 0
         thread.row = row if thread.writer.link & self.chunks.OPEN else None
         if thread.row is None:
             self._refuse(1)
@@ -248,15 +262,12 @@ class RowWorld(World):
             self.open_writers += 1
 
     def put(self, unused, thread):
-        writers, itemsize = self.kind.writers, self.scenario.itemsize
+        itemsize = self.scenario.itemsize
         item = thread.next_item(follows=thread.written > 0)
-        if self.is_buffered:
-            bits = int.from_bytes(item.as_bytes(itemsize), "little")
-            thread.writer, is_taken = self._call(writers.put, thread.writer, bits)
-        else:
-            thread.writer, is_taken = self._call(writers.place, thread.writer)
-            if is_taken:
-                _write_items(is_taken, item.as_bytes(itemsize))
+        bits = int.from_bytes(item.as_bytes(itemsize), "little") * self.is_buffered
+        thread.writer, is_taken = self._call(self.writers.writer_append, thread.writer, bits)
+        if is_taken and not self.is_buffered:
+            _write_items(is_taken, item.as_bytes(itemsize))
         if is_taken and thread.row is None:
             raise Violation("a writer that was refused took an item")
         if is_taken:
@@ -266,8 +277,8 @@ class RowWorld(World):
             self._refuse(1)
 
     def close(self, unused, thread):
-        thread.writer, was_open = self._call(self.kind.writers.close, thread.writer)
-        _, length = self._call(self.kind.writers.length, thread.writer)
+        thread.writer, was_open = self._call(self.writers.writer_close, thread.writer)
+        _, length = self._call(self.writers.writer_length, thread.writer)
         if (was_open, length) != (thread.row is not None, thread.written):
             raise Violation(f"a writer that took {thread.written} items closes with {length}")
         self.open_writers -= was_open
@@ -276,7 +287,7 @@ class RowWorld(World):
         if not self.kept.get(row):
             return
         self.changing.add(row)
-        itemsize, address = self.scenario.itemsize, self._call(self.kind.rows.pop, row)
+        itemsize, address = self.scenario.itemsize, self._call(self.rows.row_pop, row)
         found = _read_item(address, itemsize).to_bytes(itemsize, "little")
         if found != self.kept[row].pop().as_bytes(itemsize):
             raise Violation(f"pop returned another item than the last of row {row}")
@@ -284,7 +295,7 @@ class RowWorld(World):
 
     def clear(self, row, thread):
         self.changing.add(row)
-        self._call(self.kind.rows.clear, row)
+        self._call(self.rows.row_clear, row)
         self.kept[row] = []
         self.changing.remove(row)
 
@@ -295,7 +306,7 @@ class RowWorld(World):
             self.changing.add(row)
             self.kept[row] = []
             self._keep(row, block, [thread.next_item() for _ in range(count)])
-            if not self._call(self.kind.rows.store, row, False, block, count):
+            if not self._call(self.rows.row_store, row, False, block, count):
                 raise Violation("store refused a live block")
             self.changing.remove(row)
 
@@ -354,16 +365,16 @@ class RowWorld(World):
             raise Violation(f"a thread's items are out of order in row {row}")
         if any(b.follows and a.thread != b.thread for a, b in itertools.pairwise(items)):
             raise Violation(f"the items of one extend or one writer are apart in row {row}")
-        if (length := self._call(self.kind.rows.length, row)) != len(found):
+        if (length := self._call(self.rows.row_length, row)) != len(found):
             raise Violation(f"row {row} has {len(found)} items, but the length {length}")
         for k, data in enumerate(found):
-            if ctypes.string_at(self._call(self.kind.rows.item, row, k), itemsize) != data:
+            if ctypes.string_at(self._call(self.rows.row_item, row, k), itemsize) != data:
                 raise Violation(f"the search for item {k} of row {row} finds another")
 
     def _require_counts(self):
         record = self.memory.read(self.h.origin - report.BYTES, report.BYTES)
         misuse = report.parse(record, report.MISUSE)
-        counts = {DROPPED: load(self.place[0] + self.chunks.DROPPED), BUSY: misuse.total}
+        counts = {DROPPED: self.slabs.all_dropped(*self.place[:2]), BUSY: misuse.total}
         for reason, count in counts.items():
             if count != (expected := self.refused if reason == self.scenario.refusal else 0):
                 raise Violation(f"{count} are counted as {reason}, not {expected}")
@@ -374,7 +385,7 @@ class RowWorld(World):
         table, rows, _ = self.place
         for of_slabs, count in enumerate((rows, self.slabs.most_slabs(rows))):
             for index in range(count):
-                self.kind.rows.free_each(index, self.h, table, rows, of_slabs)
+                self.rows.free_each(index, self.watched, table, rows, of_slabs)
         if self.owned:
             raise Violation(f"the block at offset {min(self.owned) - self.h.origin} is never freed")
         ctypes.memset(self.blocks[0], _POISON, self.live[self.blocks[0]])

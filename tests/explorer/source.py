@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import gpualloc
 from gpualloc import _memory
 from gpualloc._base import errors
-from gpualloc._compiler import bulk, moves
+from gpualloc._compiler.values import bulk
 from gpualloc._memory import backing, limits, serving, space
 from gpualloc._memory import words as host_words
 from gpualloc._primitives import atomics, foreign, instruction, integers, lanes, words
@@ -21,6 +21,10 @@ from . import machine
 
 _ROOT = Path(gpualloc.__file__).parent
 _numbers = itertools.count()
+
+
+def _unchanged(function, *_, **__):
+    return function
 
 
 def _supplied_primitives(has_locks, plain_steps):
@@ -36,15 +40,18 @@ def _supplied_primitives(has_locks, plain_steps):
         "_primitives.integers": vars(integers),
         "_primitives.instruction": vars(instruction),
         "_primitives.words": vars(words) | {n: machine.plain(vars(words)[n]) for n in stepped},
-        "_compiler.bulk": vars(bulk),
-        "_compiler.moves": vars(moves),
-        "_compiler.registry": dict.fromkeys(
-            ("device", "large", "rare", "pinned"), lambda f, *_, **__: f
-        ),
-        "_compiler.tasks": {"task": lambda f: f},
-        "_compiler.handle_type": {"KernelArgument": lambda backend, kind, handle: handle},
+        "_compiler.values.bulk": vars(bulk),
+        "_compiler.link.registry": dict.fromkeys(("device", "large", "rare", "pinned"), _unchanged),
+        "_compiler.link.generic": {
+            "generic": _unchanged,
+            "varying": lambda choose: lambda h, *args: choose(h)(h, *args),
+        },
+        "_compiler.link.units": {"HANDLES": {}},
+        "_compiler.link.signatures": {"Function": object},
+        "_compiler.link.tasks": {"task": _unchanged},
+        "_compiler.values.handles": {"KernelArgument": lambda backend, kind, handle: handle},
         "_base.errors": vars(errors),
-        "_compiler.native": {"native": lambda f: f, "compiled": lambda f: f},
+        "_compiler.link.native": {"native": lambda f: f, "compiled": lambda f: f},
         "_primitives.foreign": vars(foreign),
         "_memory": {k: v for k, v in vars(_memory).items() if k != "pieces"} | {"__path__": []},
         "_memory.backing": vars(backing),
@@ -107,13 +114,13 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def load(edits=(), strategy="scatter", plain_steps=False):
-    """A strategy's `Operations`, after each edit.
+    """The module `_core.operations`, after each edit.
 
     An edit is (module, old text, new text), or (module, a constant's name, an integer). With
     `plain_steps`, a lane also stops before each ordinary load and store.
 
-    The strategy itself is the result's attribute `strategy`, and `module(name)` is any module of
-    the copy.
+    The result also has the kind's class of `handle`, its `strategy`, and `module(name)` for any
+    module of the copy.
     """
     supplied = _supplied_primitives(strategy == "circular", plain_steps)
     loader = _Loader(f"explored_{next(_numbers)}", edits, supplied)
@@ -123,7 +130,9 @@ def load(edits=(), strategy="scatter", plain_steps=False):
 
     sys.meta_path.insert(0, loader)
     try:
-        kind = module("_linked.kinds").KINDS[strategy]
+        handle, operations = module("_engine.kinds").KINDS[strategy], module("_core.operations")
+        for name in ("rows", "writers") if strategy == "scatter" else ():
+            module(f"_containers.ragged.{name}")
         if strategy == "growing":
             module("_scatter.growing_keeper")
             for name in ("_memory.pieces", "_scatter.mapping", "_scatter.answering"):
@@ -131,4 +140,5 @@ def load(edits=(), strategy="scatter", plain_steps=False):
     finally:
         sys.meta_path.remove(loader)
     assert not loader.unused_edits, f"no module was loaded for {loader.unused_edits}"
-    return SimpleNamespace(**kind.operations._asdict(), strategy=kind.strategy, module=module)
+    parts = {"handle": handle, "strategy": handle.strategy, "module": module}
+    return SimpleNamespace(**vars(operations) | parts)

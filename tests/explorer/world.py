@@ -40,12 +40,16 @@ class World:
     def __init__(self, scenario, operations):
         self.scenario, self.operations = scenario, operations
         self.lay_out()
+        self.h = self.handle_class()(*self.h)
         self.bookkeeping = (ctypes.c_char * len(self.shared())).from_address(self.shared().start)
         self.machine, self.live, self.blocks, self.wins, self.granted = None, {}, [], [], 0
         self.perform(scenario.setup)
         self.start = self.bookkeeping.raw, self.live, self.blocks
         self.promised = self._promised()
         self.sound_outcomes = set()
+
+    def handle_class(self):
+        return self.operations.handle
 
     def lay_out(self):
         shape = self.scenario.pages, 12, self.scenario.column_shift, class_of(HALF)

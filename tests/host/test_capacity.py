@@ -20,7 +20,7 @@ from threads import (
 
 from benchmarks.space import ages_well, share_after_churn
 from gpualloc import HeapExhaustedError, heap_malloc
-from gpualloc._compiler.launch import device_function
+from gpualloc._cli.launch import device_function
 from gpualloc._memory import source_for
 
 

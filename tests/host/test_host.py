@@ -195,15 +195,17 @@ def test_a_heap_cannot_be_copied():
 
 def test_all_errors_share_one_base():
     errors = [getattr(gpualloc, name) for name in gpualloc.__all__ if name.endswith("Error")]
-    assert len(errors) == 15
+    assert len(errors) == 16
     assert all(issubclass(error, gpualloc.GpuAllocError) for error in errors)
 
 
-def test_every_misuse_is_an_invalid_free_error_and_a_bad_index_an_index_error():
+def test_every_misuse_is_a_misuse_error_and_a_bad_index_an_index_error():
+    assert issubclass(gpualloc.InvalidFreeError, gpualloc.MisuseError)
     indices = gpualloc.InvalidIndexError, gpualloc.InvalidRowError, gpualloc.EmptyPopError
     others = gpualloc.InvalidAlignmentError, gpualloc.InvalidListError, gpualloc.InvalidStoreError
     for error in (*indices, *others, gpualloc.InvalidWriterError, gpualloc.WrongHeapError):
-        assert issubclass(error, gpualloc.InvalidFreeError)
+        assert issubclass(error, gpualloc.MisuseError)
+        assert not issubclass(error, gpualloc.InvalidFreeError)
         assert issubclass(error, IndexError) == (error in indices)
 
 

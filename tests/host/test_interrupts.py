@@ -14,7 +14,7 @@ from interrupting import at_each_line
 from threads import assert_like_new, free, run
 
 import gpualloc as ga
-from gpualloc._compiler.launch import to_host
+from gpualloc._cli.launch import to_host
 
 pytestmark = pytest.mark.only("scatter")
 ROWS = [[], [1, 2, 3], list(range(300)), [4]]

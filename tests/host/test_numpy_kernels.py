@@ -62,13 +62,12 @@ _LINK_OFFLINE = """
 import re, numpy as np, offline, pytest, gpualloc as ga
 from numba import cuda, types
 from gpualloc._compiler import nrt, tasks
-from gpualloc._linked.kinds import KINDS
-from gpualloc._compiler.handle_type import KernelArgument
+from gpualloc._core import operations
+from gpualloc._compiler.values.handles import KernelArgument
 
 def kernel(out):
     out[0] = np.zeros(out[1], np.int64)[out[2]]
 
-operations = KINDS["scatter"].operations
 tasks.for_gpu(operations.host_free, (9, 0))  # the package's own kernels do not make it too late
 nrt.enable()
 h = KernelArgument("cuda", "scatter", ga.heap.init("1MiB", backend="cpu")._handle)

@@ -9,7 +9,7 @@ from threads import block_size, free, malloc
 
 from gpualloc import HeapClosedError
 from gpualloc._core.occupancy import PageMap
-from gpualloc._host import plot
+from gpualloc._heap import plot
 
 SIZES = [16] * 9 + [100, 1000, 1000, 3000, 5000, 70_000, 300_000] * 4
 

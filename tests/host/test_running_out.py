@@ -8,8 +8,8 @@ import pytest
 from threads import default_backend, exhaust, free, malloc, on_the_default_backend, python, run
 
 import gpualloc as ga
-from gpualloc._compiler.launch import for_each
-from gpualloc._linked.kinds import KINDS
+from gpualloc._cli.launch import for_each
+from gpualloc._core.strategy import may_serve
 
 
 def _write(i, r, out, lengths):
@@ -32,7 +32,7 @@ def test_drops_are_counted_exactly_and_rows_take_items_again_after_a_free(new_he
     assert not run(fill, r, [7] * rows).any()
     assert r.dropped() == h.occupancy().failed_allocations == 7 * rows
     if backend != "cuda":  # only there can Python read the heap
-        assert not KINDS[h._kind].strategy.may_serve(h._handle, 64)
+        assert not may_serve(h._handle, 64)
     h.free(hog)
     assert (run(fill, r, [3] * rows) == 3).all()
     assert r.dropped() == 7 * rows and r.to_list(partial=True) == [[0, 1, 2]] * rows

@@ -5,16 +5,20 @@ import ctypes
 from types import SimpleNamespace
 from unittest import mock
 
+import numba
 import numpy as np
 import pytest
 from cuda.bindings import driver
 from threads import malloc
 
+if numba.config.ENABLE_CUDASIM:
+    pytest.skip("the simulator has no driver", allow_module_level=True)
+
 import gpualloc as ga
 from gpualloc._memory import gauges, gpu, gpu_backings, host
 from gpualloc._memory.driver import free_and_total_bytes
 from gpualloc._memory.gauges import free_host_bytes
-from gpualloc._pool.gpu import MappedPlace
+from gpualloc._pool.gpu import MappedLocation
 
 _OK = driver.CUresult.CUDA_SUCCESS
 _V2 = {"memory.max": "9000", "memory.stat": "anon 1000\nfile 5000\n"}
@@ -140,7 +144,7 @@ def test_the_host_zeroes_managed_memory_only_where_kernels_cannot_forbid_it(monk
         cuMemsetD8Async=lambda *_: calls.append("zero") or (_OK,),
         cuStreamSynchronize=lambda _: calls.append("wait") or (_OK,),
     )
-    place, place_gpu = object.__new__(MappedPlace), object.__new__(gpu.Gpu)
+    place, place_gpu = object.__new__(MappedLocation), object.__new__(gpu.Gpu)
     place_gpu.current, place_gpu.has_one_default_stream = contextlib.nullcontext, True
     place._memory, place.gpu = "managed", place_gpu
     place.zero(data.ctypes.data, data.nbytes, None)

@@ -132,6 +132,23 @@ def test_a_whole_step_with_its_clear_can_be_captured_and_replayed(either_heap):
 
 
 @pytest.mark.only("scatter")
+def test_dropping_a_ragged_waits_for_nothing_and_frees_nothing_under_a_kernel(h):
+    busy, other, none = independent_stream(), independent_stream(), cuda.device_array(0, np.int64)
+    first, second = (ga.Ragged(h, 4096, np.int32) for _ in range(2))
+    _write_rows[16, 256](second, none, h)
+    second.clear()
+    with capturing(int(other)):
+        del second
+    tables = h.occupancy().live_blocks
+    with kept_busy(busy) as is_busy:
+        _write_rows[16, 256, busy](first, none, h)
+        del first
+        assert h.occupancy(stream=other).live_blocks == tables == 1 and is_busy()
+    assert h.occupancy().live_blocks == 0
+    h.check()
+
+
+@pytest.mark.only("scatter")
 def test_every_other_call_refuses_a_capturing_stream_and_leaves_it_intact(either_heap):
     stream, calls = independent_stream(), calls_with_a_stream(either_heap)
     calls["reset"] = lambda s: either_heap.reset(stream=s)

@@ -7,13 +7,13 @@ import numpy as np
 import offline
 import pytest
 from numba import types
+from offline import ragged_type
 from threads import NODE, assert_like_new, assert_sound, free, malloc, python
 
 import gpualloc as ga
 from benchmarks.compilers import under_mlir
 from gpualloc._cli import info
-from gpualloc._compiler.container_types import ragged_type
-from gpualloc._compiler.launch import for_each, to_host
+from gpualloc._cli.launch import for_each, to_host
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
 from kernels import escape_strings, word_counts
 
@@ -24,8 +24,8 @@ pytest.importorskip("numba_cuda_mlir")
 from numba_cuda_mlir import cuda
 
 import gpualloc.mlir
-from gpualloc._compiler import gpu_units
-from gpualloc._compiler.shims import shim_for
+from gpualloc._compiler.link import gpu_units
+from gpualloc._compiler.mlir.shims import shim_for
 
 pytestmark = pytest.mark.xdist_group("mlir")
 HEAP, WORDS, BYTES = offline.gpu_heap_type("growing"), types.int64[::1], types.uint8[::1]

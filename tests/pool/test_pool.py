@@ -12,7 +12,7 @@ import pytest
 from threads import NODE, PACKED, assert_like_new, python
 
 from gpualloc import GpuAllocError, HeapClosedError, HeapExhaustedError, InvalidFreeError, Pool
-from gpualloc._compiler.launch import for_each, to_host
+from gpualloc._cli.launch import for_each, to_host
 from gpualloc._pool.free_list import FreeList
 from gpualloc._pool.lease import lease_of
 

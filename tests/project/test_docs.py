@@ -1,7 +1,6 @@
 """The docs' examples and the notebooks run, and the public names are documented."""
 
 import importlib
-import inspect
 import re
 
 import nbformat
@@ -82,7 +81,10 @@ def _public_names():
         for name in module.__all__:
             thing = getattr(module, name)
             yield name, thing
-            for member, value in vars(thing).items() if inspect.isclass(thing) else ():
+            bases = [
+                c for c in getattr(thing, "__mro__", ()) if c.__module__.startswith("gpualloc")
+            ]
+            for member, value in (item for each in bases for item in vars(each).items()):
                 if not member.startswith("_") and (callable(value) or isinstance(value, property)):
                     yield member, value
 

@@ -1,7 +1,9 @@
 """The package's folders are its layers, and imports run downward only."""
 
 import ast
+import re
 
+import pytest
 from threads import ROOT
 
 PACKAGE = ROOT / "gpualloc"
@@ -13,10 +15,11 @@ LAYERS = [
     {"_memory"},
     {"_core"},
     {"_scatter", "_circular"},
-    {"_containers", "_debug"},
-    {"_linked"},
+    {"_debug"},
+    {"_engine"},
+    {"_containers", "_cpp"},
     {"_device"},
-    {"_host"},
+    {"_heap"},
     {"_pool"},
     PUBLIC,
     {"__init__"},
@@ -74,3 +77,12 @@ def test_one_folder_imports_numbas_private_modules():
 def test_the_allocators_know_nothing_of_numba():
     allocators = {"_base", "_core", "_scatter", "_circular", "_containers", "_debug", "_device"}
     assert _importers_of("numba.", "llvmlite.") & allocators == set()
+
+
+def test_the_table_of_patches_has_those_that_are_made_and_no_others():
+    from gpualloc._compiler.patches import table
+
+    source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
+    made = re.findall(r'\b(?:patched|replaced?|wrap)\([\w.]+, "(\w+)"', source)
+    assert set(made) == table.REASONS.keys()
+    pytest.raises(AssertionError, table.replace, table, "anything", None).match("table of patches")

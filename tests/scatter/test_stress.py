@@ -5,7 +5,7 @@ import pytest
 import stress
 
 from gpualloc import heap
-from gpualloc._compiler.launch import for_each
+from gpualloc._cli.launch import for_each
 from gpualloc._memory.limits import is_under_the_sanitizer
 from gpualloc._scatter import growing_keeper, planning
 

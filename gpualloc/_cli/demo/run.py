@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ..._base.errors import GpuAllocError, NoDeviceError
 from ..._base.sizes import format_size
-from ..._compiler.launch import for_each, to_backend, to_host, wait
-from ..._host.heap import Heap
+from ..._heap.heap import Heap
 from ..._memory import choose_backend, source_for
+from ..launch import for_each, to_backend, to_host, wait
 from .text import cut_long_lines, join_short_lines, line_offsets, read_file, standard_library
 from .words import SPACE, join_and_free_words, store_words
 

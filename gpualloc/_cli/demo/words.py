@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._compiler.registry import device
+from ..._compiler.link.registry import device
 from ..._device.blocks import heap_free, heap_malloc, heap_view
-from ..._host.heap import Heap
+from ..._heap.heap import Heap
 
 SPACE = ord(" ")
 

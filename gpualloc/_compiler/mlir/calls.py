@@ -1,7 +1,6 @@
 """Typing and emitting calls of gpualloc's functions, methods and operators, through shims."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +18,11 @@ from numba_cuda_mlir.lowering_utilities import (
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.typing import signature, templates
 
-from .. import shims
-from ..container_types import OPERATORS, ContainerType, find_method
-from ..handle_type import describe
-from ..registry import MEANINGS
+from ..declare.references import OPERATORS, find_method, function_for
+from ..declare.types import ContainerType
+from ..link.registry import MEANINGS
+from ..values.handles import describe
+from . import shims
 from .translation import Argument, Bridged, Method, leaf_types, original, translated
 from .values import from_leaves, pack, to_leaves
 
@@ -30,12 +30,12 @@ Function = Callable[..., Any]
 
 
 def _type_call(context: Any, function: Function, args: Any, kws: Any) -> Any:
-    given = tuple(MEANINGS[function].bind(args, kws).values())
+    given = MEANINGS[function].bind(args, kws)
     shim = shims.shim_for(function, context, tuple(map(original, given)))
     return signature(translated(shim.result), *given)
 
 
-def _stack_place(builder: Any, nbytes: int) -> Any:
+def _stack_cell(builder: Any, nbytes: int) -> Any:
     with builder.alloca_insertion_point():
         words = i64_of(nbytes // 8 + 1)
         return llvm.alloca(llvm.PointerType.get(), words, mlir_types.i64(), alignment=16)
@@ -44,12 +44,12 @@ def _stack_place(builder: Any, nbytes: int) -> Any:
 def emit_call(builder: Any, function: Function, kinds: list[Any], values: list[Any]) -> Any:
     shim = shims.shim_for(function, builder.context.typing_context, tuple(map(original, kinds)))
     results = leaf_types(shim.result)
-    room = _stack_place(builder, shims.LEAF_BYTES * len(results))
-    places = [_stack_place(builder, nbytes) for nbytes in shim.place_sizes]
-    unused = [llvm.ZeroOp(llvm.PointerType.get()).result] * (shims.PLACES - len(places))
+    room = _stack_cell(builder, shims.LEAF_BYTES * len(results))
+    cells = [_stack_cell(builder, nbytes) for nbytes in shim.cell_sizes]
+    unused = [llvm.ZeroOp(llvm.PointerType.get()).result] * (shims.CELLS - len(cells))
     pairs = zip(kinds, values, strict=True)
     operands = [leaf for pair in pairs for leaf in to_leaves(builder, *pair)]
-    operands += room, *places, *unused
+    operands += room, *cells, *unused
     kind = ir.FunctionType.get([each.type for each in operands], [])
     get_or_insert_function(shim.symbol, kind, builder.mlir_gpu_module)
     func.call([], shim.symbol, operands)
@@ -63,7 +63,7 @@ def emit_call(builder: Any, function: Function, kinds: list[Any], values: list[A
 
 def _lower(function: Function, builder: Any, target: Any, args: Any, kws: Any) -> None:
     kinds, values = [], []
-    for given in MEANINGS[function].bind(args, kws).values():
+    for given in MEANINGS[function].bind(args, kws):
         is_constant = isinstance(given, int)  # as an index is, in `items[0]`
         kinds.append(types.int64 if is_constant else builder.get_numba_type(given.name))
         values.append(i64_of(given) if is_constant else builder.load_var(given))
@@ -112,26 +112,26 @@ def _bind(context: Any, builder: Any, target: Any, container: Any, name: str) ->
     builder.store_var(target, pack(kind, to_leaves(builder, kind, builder.load_var(container))))
 
 
-def _define_operator(symbol: Any, name: str, arity: int) -> None:
-    def function_for(kind: Any) -> Any:
-        found = getattr(getattr(kind, "original", None), "METHODS", {}).get(name)
+def _define_operator(symbol: Any, name: str, operands: int) -> None:
+    def find(kind: Any) -> Any:
+        found = function_for(getattr(kind, "original", None), name)
         if found is None and isinstance(kind, Argument):  # it must not pass for a tuple
             raise TypeError(f"in a kernel {describe(kind.original)} has no {name}")
-        return found and found.key
+        return found
 
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
         key = symbol
 
         def generic(self, args: Any, kws: Any) -> Any:
-            function = len(args) == 1 + arity and function_for(args[0])
+            function = len(args) == operands and find(args[0])
             return _type_call(self.context, function, args, kws) if function else None
 
     def lower(builder: Any, target: Any, args: Any, kws: Any) -> None:
-        _lower(function_for(builder.get_numba_type(args[0].name)), builder, target, args, kws)
+        _lower(find(builder.get_numba_type(args[0].name)), builder, target, args, kws)
 
     typing_registry.register_global(symbol, types.Function(Template))
     for owner in (Bridged, Argument):
-        lower_builtin(symbol, owner, *[types.Any] * arity)(lower)
+        lower_builtin(symbol, owner, *[types.Any] * (operands - 1))(lower)
 
 
 class Loop(ArrayIterObject):  # type: ignore[misc]
@@ -152,8 +152,5 @@ def define_all() -> None:
         _define_function(function)
     typing_registry.register_attr(_Methods)
     lowering_registry.lower_getattr_generic(Bridged)(_bind)
-    for name, symbols in OPERATORS.items():
-        for symbol in symbols:
-            _define_operator(
-                symbol, name, {operator.getitem: 1, operator.setitem: 2}.get(symbol, 0)
-            )
+    for symbol, meaning in OPERATORS.items():
+        _define_operator(symbol, *meaning)

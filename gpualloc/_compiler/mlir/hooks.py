@@ -18,10 +18,12 @@ from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core import ir, ir_utils, rewrites, untyped_passes
 from numba_cuda_mlir.numba_cuda.typing.typeof import _typeof_cuda_array_interface
 
-from .. import dead_stores, gpu_units, units
-from ..handle_type import KernelArgument, refuse_captured
-from ..rewriting import RULES, wrap
+from ..link import gpu_units, units
+from ..patches import dead_stores
+from ..patches.rewriting import RULES
+from ..patches.table import wrap
 from ..runtime import DeviceNDArray
+from ..values.handles import KernelArgument, refuse_captured
 from . import calls
 from .translation import Bridged, Iterable, original, translated
 
@@ -128,6 +130,7 @@ def _add_rule(rule: type) -> None:
             self._originals = _Originals(state.typemap)
             self._applies = any("gpualloc " in str(each) for each in state.typemap.values())
             known = {"typingctx": state.typingctx, "calltypes": state.calltypes}
+            known["own_typemap"] = state.typemap
             super().__init__(SimpleNamespace(typemap=self._originals, **known))
 
         def match(self, function: Any, block: Any, _: Any, call_types: Any) -> Any:

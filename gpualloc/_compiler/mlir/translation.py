@@ -13,8 +13,8 @@ from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.np import numpy_support
 from numba_cuda_mlir.numba_cuda.types.containers import _HeterogeneousTuple
 
-from ..handle_type import Launchable
-from ..shims import parts_of, pointer_leaves
+from ..values.handles import Launchable
+from .shims import parts_of, pointer_leaves
 
 
 class Bridged(types.Type):  # type: ignore[misc]

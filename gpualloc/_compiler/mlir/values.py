@@ -16,7 +16,7 @@ from numba_cuda_mlir.lowering_utilities import (
 )
 from numba_cuda_mlir.numba_cuda import types
 
-from ..shims import is_constant
+from .shims import is_constant
 from .translation import Argument, Bridged, Packed, leaf_types, original, struct_type
 
 

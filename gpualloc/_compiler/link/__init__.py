@@ -1,0 +1,1 @@
+"""Compiling device functions once, and linking them into kernels. Start at `registry`."""

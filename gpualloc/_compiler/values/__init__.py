@@ -1,0 +1,1 @@
+"""The values that kernels pass to gpualloc: heaps, items, arrays and dtypes."""

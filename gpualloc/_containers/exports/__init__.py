@@ -1,0 +1,1 @@
+"""Copying rows to and from arrays outside the heap, for any container."""

@@ -1,0 +1,65 @@
+"""Packing many blocks at once, as the rows of a table that lies outside the heap."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._compiler.values.dtypes import fingerprint
+from ..._compiler.values.handles import KernelArgument
+from ..._memory import Access, Located
+from ..lists.header import find_list
+from ..ragged import chunks
+from .gathering import enter_block
+from .offsets import Table
+from .packing import pack
+
+
+def gather(
+    memory: Access, h: KernelArgument, epoch: int, addresses: Any, counts: Any, dtype: np.dtype[Any]
+) -> tuple[Any, Any]:
+    addresses = integers(memory, addresses, "addresses")
+    rows, origin = addresses.array.size, h._handle.origin
+    if isinstance(counts, int | np.integer):
+        counts = np.full(rows, counts)
+    counts = integers(memory, counts, "counts")
+    if counts.array.size != rows:
+        raise ValueError(f"there are {rows} addresses, but {counts.array.size} counts")
+
+    table = memory.new_bytes(chunks.table_bytes(rows))
+    memory.zero(table, chunks.TIPS)
+    item = dtype.itemsize, fingerprint(dtype)
+    arguments = h, table, rows, *item, *as_words(addresses), *as_words(counts)
+    memory.each(enter_block, rows, *arguments)
+    refusals, address, count, usable = memory.read_words(table, chunks.TIPS // 8)
+    if refusals:
+        cause = f"{count} items of {dtype} pass the end of the {usable} bytes at {address:#x}"
+        if found := find_list(memory, epoch, address, usable):
+            cause = f"the list at {address:#x} has {found.length} items, not {count}"
+            cause = cause if found.holds(dtype) else found.other_dtype(dtype)
+        if usable == 0:
+            cause = f"{address % (1 << 64):#x} is not the start of a live block of this heap"
+        if count < 0:
+            cause = f"the count for {address:#x} is {count}"
+        raise ValueError(f"cannot gather {refusals} of the {rows} blocks: {cause}")
+    return pack(memory, Table(origin, table, rows, dtype.itemsize), dtype)
+
+
+def integers(memory: Access, given: Any, name: str) -> Located:
+    """A host or device array, or a sequence, where the heap's tasks can read it."""
+    on_host = not hasattr(given, "__cuda_array_interface__")
+    array = np.asarray(given) if on_host else memory.locate(given).array
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one dimension, but has the shape {array.shape}")
+    if array.dtype.kind not in "iu" and array.size:
+        raise TypeError(f"{name} must be integers, not {array.dtype}")
+    return memory.locate(np.ascontiguousarray(array, np.int64) if on_host else array)
+
+
+def as_words(located: Located) -> tuple[int, int, int]:
+    """The address, the stride and the width, which is negative for signed integers."""
+    array = located.array
+    return (
+        located.address,
+        array.strides[0],
+        array.dtype.itemsize * (1 if array.dtype.kind == "u" else -1),
+    )

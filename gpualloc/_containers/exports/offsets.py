@@ -1,0 +1,137 @@
+"""The running sums of a table's row lengths, which are the offsets of an export.
+
+The rows are cut into *spans*, one for each warp, and the spans into *groups*. One pass adds up
+each span and each group. In a second, a warp starts from the groups and the spans before its own.
+"""
+
+from typing import NamedTuple
+
+from ..._compiler.link.registry import device
+from ..._compiler.link.tasks import task
+from ..._core.together import from_lane
+from ..._memory import Access
+from ..._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
+from ..._primitives.lanes import WHOLE_WARP
+from ..._primitives.words import load, store
+from ..ragged import chunks, slabs
+
+_GROUPS, _SPANS_IN_A_GROUP = 64, 128
+_SPANS = _GROUPS * _SPANS_IN_A_GROUP
+# The scratch memory has each group's sum, these four words, and each span's sum.
+_DROPPED, _OPEN_ROWS, _AN_OPEN_ROW, _HAS_LONG_ROWS, _SPAN_SUMS = range(
+    8 * _GROUPS, 8 * _GROUPS + 40, 8
+)
+LONG_ROW_BYTES = 2048
+
+
+class Table(NamedTuple):
+    origin: int
+    address: int
+    rows: int
+    itemsize: int
+
+
+class Sums(NamedTuple):
+    total: int
+    dropped: int
+    open_rows: int
+    """How many rows have a writer that is not closed."""
+    an_open_row: int
+    has_long_rows: int
+    """Whether any row has more than LONG_ROW_BYTES."""
+    threads: int
+    arguments: tuple[int, ...]
+
+
+def add_up(memory: Access, table: Table, offsets: int = 0) -> Sums:
+    """Given an address, it also writes the offsets there, which spares the GPU an idle spell."""
+    lanes, sums, rows = memory.lanes, memory.scratch(_SPAN_SUMS + 8 * _SPANS), max(table.rows, 1)
+    span = -(-rows // (_SPANS * lanes)) * lanes
+    threads, arguments = -(-rows // span) * lanes, (*table[1:], lanes, span, sums)
+    memory.zero(sums, _SPAN_SUMS)
+    memory.each(_sum_span, threads, *arguments)
+    if offsets:
+        memory.each(_scan_span, threads, *arguments, offsets)
+    words = memory.read_words(sums, _SPAN_SUMS // 8)
+    return Sums._make([sum(words[:_GROUPS]), *words[_GROUPS:], threads, arguments])
+
+
+def write(memory: Access, sums: Sums, offsets: int) -> None:
+    memory.each(_scan_span, sums.threads, *sums.arguments, offsets)
+
+
+@task
+@device
+def write_length(row: int, table: int, rows: int, itemsize: int, lengths: int) -> None:
+    store(lengths + 8 * row, chunks.length_at_rest(table, rows, itemsize, row))
+
+
+@task
+@device
+def write_narrow_offset(k: int, offsets: int, narrow_offsets: int) -> None:
+    store32_relaxed(narrow_offsets + 4 * k, load(offsets + 8 * k))
+
+
+@device
+def _scan_warp(value: int, lane: int, lanes: int) -> tuple[int, int]:
+    """The sum of the warp's values up to the caller's, and of them all."""
+    distance = 1
+    while distance < lanes:
+        lower = from_lane(WHOLE_WARP, value, max(lane - distance, 0))
+        value += lower if lane >= distance else 0
+        distance *= 2
+    return value, from_lane(WHOLE_WARP, value, lanes - 1)
+
+
+@task
+@device
+def _sum_span(
+    thread: int, table: int, rows: int, itemsize: int, lanes: int, span: int, sums: int
+) -> None:
+    number, lane, own, flags, longest = thread // lanes, thread % lanes, 0, 0, 0
+    for row in range(number * span + lane, min((number + 1) * span, rows), lanes):
+        length = chunks.length_at_rest(table, rows, itemsize, row)
+        own, longest = own + length, max(longest, length)
+        flags |= load(chunks.tip_address(table, row))
+    if flags & chunks.OPEN:  # a loop of its own, so that the first has no stores between its loads
+        for row in range(number * span + lane, min((number + 1) * span, rows), lanes):
+            if load(chunks.tip_address(table, row)) & chunks.OPEN:
+                fetch_add_relaxed(sums + _OPEN_ROWS, 1)
+                store_relaxed(sums + _AN_OPEN_ROW, row)
+    if longest * itemsize > LONG_ROW_BYTES:
+        store_relaxed(sums + _HAS_LONG_ROWS, 1)
+    if thread == 0:
+        store(sums + _DROPPED, slabs.all_dropped(table, rows))
+    total = _scan_warp(own, lane, lanes)[1]
+    if lane == 0:
+        store(sums + _SPAN_SUMS + 8 * number, total)
+        fetch_add_relaxed(sums + 8 * (number // _SPANS_IN_A_GROUP), total)
+
+
+@task
+@device
+def _scan_span(
+    thread: int,
+    table: int,
+    rows: int,
+    itemsize: int,
+    lanes: int,
+    span: int,
+    sums: int,
+    offsets: int,
+) -> None:
+    number, lane, own = thread // lanes, thread % lanes, 0
+    group = number // _SPANS_IN_A_GROUP
+    for k in range(lane, group, lanes):
+        own += load(sums + 8 * k)
+    for k in range(group * _SPANS_IN_A_GROUP + lane, number, lanes):
+        own += load(sums + _SPAN_SUMS + 8 * k)
+    before = _scan_warp(own, lane, lanes)[1]
+    if thread == 0:
+        store(offsets, 0)
+    for row in range(number * span + lane, (number + 1) * span, lanes):
+        length = chunks.length_at_rest(table, rows, itemsize, row) if row < rows else 0
+        own, total = _scan_warp(length, lane, lanes)
+        if row < rows:
+            store(offsets + 8 * (row + 1), before + own)
+        before += total

@@ -1,0 +1,1 @@
+"""`Ragged`: `owner` is the host's side, `reference` what kernels see, and the rest their work."""

@@ -1,0 +1,165 @@
+"""Turning what kernels recorded into the errors that `Heap.check()` raises."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.errors import (
+    EmptyPopError,
+    GpuAllocError,
+    HeapCorruptionError,
+    HeapExhaustedError,
+    InvalidAlignmentError,
+    InvalidFreeError,
+    InvalidIndexError,
+    InvalidListError,
+    InvalidRowError,
+    InvalidShapeError,
+    InvalidStoreError,
+    InvalidWriterError,
+    MisuseError,
+    WrongHeapError,
+)
+from .._base.sizes import format_size
+from .._core import report
+from .._core.occupancy import Occupancy
+from .._memory import Access
+
+_MISUSES = {
+    report.BAD_FREE: (
+        InvalidFreeError,
+        "heap_free of {0:#x}, which was no live block of this heap",
+    ),
+    report.BAD_REALLOC: (
+        InvalidFreeError,
+        "heap_realloc of {0:#x}, which was no live block of this heap",
+    ),
+    report.BAD_ALIGNMENT: (
+        InvalidAlignmentError,
+        "alignment {1}, which is not a power of two from 1 to 4096",
+    ),
+    report.BAD_INDEX: (InvalidIndexError, "index {1}, in a list or a row of length {2}"),
+    report.EMPTY_POP: (EmptyPopError, "pop() from an empty list"),
+    report.BAD_LIST: (
+        InvalidListError,
+        "heap_list_at of {0:#x}, where this heap had no live list of that dtype",
+    ),
+    report.BAD_ROW: (InvalidRowError, "row {1}, in a Ragged of {2} rows"),
+    report.BAD_STORE: (
+        InvalidStoreError,
+        "store() of {0:#x}, which was no live list or array of this heap",
+    ),
+    report.BUSY_ROW: (InvalidWriterError, "a change to row {1} while another writer had it open"),
+    report.CLOSED_WRITER: (InvalidWriterError, "an append to row {1} through a closed writer"),
+    report.EMPTY_ROW: (EmptyPopError, "pop() from row {1}, which was empty"),
+    report.WRONG_SHAPE: (InvalidShapeError, "an array with an extent of {1}, for a vector of {2}"),
+    report.WRONG_KIND: (
+        WrongHeapError,
+        "from C++ that was linked for another strategy or debug setting, or for fixed heaps",
+    ),
+}
+_STRAY_WRITES = {
+    report.UNDERRUN: "before the start of the block at {0:#x}, of {1} bytes",
+    report.OVERRUN: "past the end of the block at {0:#x}, of {1} bytes",
+    report.WRITE_AFTER_FREE: "to the block at {0:#x}, of {1} bytes, after it was freed",
+    report.HEADER: "so far before the block at about {0:#x} that its size was overwritten",
+}
+
+
+Raised = dict[int, report.Tally]
+TALLIES = report.CORRUPTION, report.MISUSE, report.FAILURES
+_NONE = report.Tally(0, 0, 0, 0)
+
+
+class Incidents:
+    """A reader of one heap's report."""
+
+    def __init__(self, origin: int) -> None:
+        self._origin = origin
+        self.raised: Raised = {}
+        """Each tally as it stood when its error was last raised."""
+        self._told = dict[int, int]()
+        """For each tally, how many of its incidents the user has learnt of in another way."""
+
+    def acknowledge_failures(self, memory: Access) -> None:
+        self._told[report.FAILURES] = self.total(memory, report.FAILURES)
+
+    def take_untold(self, memory: Access, explain: Callable[[int], str]) -> list[GpuAllocError]:
+        """An error for each tally with incidents that nothing has reported."""
+        record, errors = self._record(memory), []
+        for tally in TALLIES:
+            found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
+            if found.total > max(old.total, self._told.get(tally, 0)):
+                errors.append(_error(tally, found, old, explain))
+                self._told[tally] = found.total
+        return errors
+
+    def total(self, memory: Access, tally: int) -> int:
+        return report.parse(self._record(memory), tally).total
+
+    def find_new(
+        self, memory: Access, tallies: tuple[int, ...], explain: Callable[[int], str]
+    ) -> tuple[list[GpuAllocError], Raised]:
+        """An error for the first of these tallies that has new incidents, if any does.
+
+        Also returns what `raised` becomes as that error is raised. `explain` gives advice on a size
+        that was refused.
+        """
+        record = self._record(memory)
+        for tally in tallies:
+            found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
+            if found.total != old.total:
+                error = _error(tally, found, old, explain)
+                memory.zero(report.flag_address(self._origin, tally), 8)
+                return [error], self.raised | {tally: found}
+        return [], self.raised
+
+    def _record(self, memory: Access) -> NDArray[np.uint8]:
+        return memory.read(self._origin - report.BYTES, report.BYTES)
+
+
+def _error(
+    tally: int, found: report.Tally, old: report.Tally, explain: Callable[[int], str]
+) -> GpuAllocError:
+    count = found.total - old.total
+    if tally == report.FAILURES:
+        return _failures(count, found.value, found.size - old.size, explain)
+    return (_misuse if tally == report.MISUSE else _corruption)(count, *found[1:])
+
+
+def _corruption(count: int, kind: int, address: int, size: int) -> GpuAllocError:
+    first = _STRAY_WRITES.get(kind, "not noted").format(address, size)
+    return HeapCorruptionError(f"{_counted(count, 'stray write')}; the first was {first}")
+
+
+def _misuse(count: int, kind: int, value: int, size: int) -> GpuAllocError:
+    error, text = _MISUSES.get(kind, (MisuseError, "not noted"))
+    first = text.format(value % (1 << 64), value, size)
+    return error(f"{_counted(count, 'invalid call')}; the first was {first}")
+
+
+def _failures(count: int, first: int, refused: int, explain: Callable[[int], str]) -> GpuAllocError:
+    in_all = f", and {format_size(refused)} were refused in all" if count > 1 and refused else ""
+    return HeapExhaustedError(
+        f"{_counted(count, 'allocation')} failed; the first asked for {first} bytes"
+        + in_all
+        + explain(first)
+    )
+
+
+def advice(nbytes: int, why_it_did_not_grow: str, now: Occupancy | None, grows: bool) -> str:
+    """Sentences to add to the error for a request of `nbytes` that got no memory."""
+    text = f". The heap did not grow: {why_it_did_not_grow}" if why_it_did_not_grow else ""
+    if now and now.largest_free_block < nbytes < now.size and now.free_slot_bytes >= now.size // 10:
+        cure = "a smaller page_size"
+        cure = cure if grows else f"a larger heap, {cure}, or strategy='circular'"
+        text += (
+            f". {format_size(now.free_slot_bytes)} of the free memory lies in pages that smaller "
+            f"blocks still hold. Free those blocks, or use {cure}"
+        )
+    return text
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""`Heap`, and the host's other ways into one."""

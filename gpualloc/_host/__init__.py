@@ -1,1 +1,0 @@
-"""What host code calls: `Heap`, `Ragged` and `heap_jit`."""

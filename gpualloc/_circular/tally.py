@@ -38,10 +38,8 @@ class Tally:
         memory.zero(table, _COUNTS_BYTES)
         memory.each(_tally, h.arc_count, heap, table)
         counts, records = np.split(memory.read(table, nbytes).view(np.int64), [_COUNTS_BYTES // 8])
-        self._counts, self.records = (
-            counts.reshape(_COPIES, _POWERS, 2),
-            records.reshape(-1, _FIELDS),
-        )
+        self._counts = counts.reshape(_COPIES, _POWERS, 2)
+        self.records = records.reshape(-1, _FIELDS)
         total, _, first, last, its_length, rooms, widest = self.records[self.records[:, 0] > 0].T
         between = np.append(first, h.positions) - np.append(0, last + its_length)
         self._free = h.positions - total.sum() - rooms.sum() - np.count_nonzero(between > 0)
@@ -85,10 +83,8 @@ def _tally(arc: int, h: Ring, table: int) -> None:
     while position < stop:
         room = position - last - length if total != 0 else 0
         rooms, widest = rooms + (room > 0), max(widest, room)
-        last, length = (
-            position,
-            min(max(segments.length_of(h, position), 2), h.positions - position),
-        )
+        last = position
+        length = min(max(segments.length_of(h, position), 2), h.positions - position)
         total, longest = total + length, max(longest, length)
         counts = table + 16 * (arc % _COPIES * _POWERS + _power_for(length - 1))
         fetch_add_relaxed(counts, 1)

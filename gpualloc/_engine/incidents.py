@@ -5,22 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.errors import (
-    EmptyPopError,
-    GpuAllocError,
-    HeapCorruptionError,
-    HeapExhaustedError,
-    InvalidAlignmentError,
-    InvalidFreeError,
-    InvalidIndexError,
-    InvalidListError,
-    InvalidRowError,
-    InvalidShapeError,
-    InvalidStoreError,
-    InvalidWriterError,
-    MisuseError,
-    WrongHeapError,
-)
+from .._base import errors
+from .._base.errors import GpuAllocError
 from .._base.sizes import format_size
 from .._core import report
 from .._core.occupancy import Occupancy
@@ -28,34 +14,43 @@ from .._memory import Access
 
 _MISUSES = {
     report.BAD_FREE: (
-        InvalidFreeError,
+        errors.InvalidFreeError,
         "heap_free of {0:#x}, which was no live block of this heap",
     ),
     report.BAD_REALLOC: (
-        InvalidFreeError,
+        errors.InvalidFreeError,
         "heap_realloc of {0:#x}, which was no live block of this heap",
     ),
     report.BAD_ALIGNMENT: (
-        InvalidAlignmentError,
+        errors.InvalidAlignmentError,
         "alignment {1}, which is not a power of two from 1 to 4096",
     ),
-    report.BAD_INDEX: (InvalidIndexError, "index {1}, in a list or a row of length {2}"),
-    report.EMPTY_POP: (EmptyPopError, "pop() from an empty list"),
+    report.BAD_INDEX: (errors.InvalidIndexError, "index {1}, in a list or a row of length {2}"),
+    report.EMPTY_POP: (errors.EmptyPopError, "pop() from an empty list"),
     report.BAD_LIST: (
-        InvalidListError,
+        errors.InvalidListError,
         "heap_list_at of {0:#x}, where this heap had no live list of that dtype",
     ),
-    report.BAD_ROW: (InvalidRowError, "row {1}, in a Ragged of {2} rows"),
+    report.BAD_ROW: (errors.InvalidRowError, "row {1}, in a Ragged of {2} rows"),
     report.BAD_STORE: (
-        InvalidStoreError,
+        errors.InvalidStoreError,
         "store() of {0:#x}, which was no live list or array of this heap",
     ),
-    report.BUSY_ROW: (InvalidWriterError, "a change to row {1} while another writer had it open"),
-    report.CLOSED_WRITER: (InvalidWriterError, "an append to row {1} through a closed writer"),
-    report.EMPTY_ROW: (EmptyPopError, "pop() from row {1}, which was empty"),
-    report.WRONG_SHAPE: (InvalidShapeError, "an array with an extent of {1}, for a vector of {2}"),
+    report.BUSY_ROW: (
+        errors.InvalidWriterError,
+        "a change to row {1} while another writer had it open",
+    ),
+    report.CLOSED_WRITER: (
+        errors.InvalidWriterError,
+        "an append to row {1} through a closed writer",
+    ),
+    report.EMPTY_ROW: (errors.EmptyPopError, "pop() from row {1}, which was empty"),
+    report.WRONG_SHAPE: (
+        errors.InvalidShapeError,
+        "an array with an extent of {1}, for a vector of {2}",
+    ),
     report.WRONG_KIND: (
-        WrongHeapError,
+        errors.WrongHeapError,
         "from C++ that was linked for another strategy or debug setting, or for fixed heaps",
     ),
 }
@@ -87,13 +82,13 @@ class Incidents:
 
     def take_untold(self, memory: Access, explain: Callable[[int], str]) -> list[GpuAllocError]:
         """An error for each tally with incidents that nothing has reported."""
-        record, errors = self._record(memory), []
+        record, untold = self._record(memory), []
         for tally in TALLIES:
             found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
             if found.total > max(old.total, self._told.get(tally, 0)):
-                errors.append(_error(tally, found, old, explain))
+                untold.append(_error(tally, found, old, explain))
                 self._told[tally] = found.total
-        return errors
+        return untold
 
     def total(self, memory: Access, tally: int) -> int:
         return report.parse(self._record(memory), tally).total
@@ -130,18 +125,18 @@ def _error(
 
 def _corruption(count: int, kind: int, address: int, size: int) -> GpuAllocError:
     first = _STRAY_WRITES.get(kind, "not noted").format(address, size)
-    return HeapCorruptionError(f"{_counted(count, 'stray write')}; the first was {first}")
+    return errors.HeapCorruptionError(f"{_counted(count, 'stray write')}; the first was {first}")
 
 
 def _misuse(count: int, kind: int, value: int, size: int) -> GpuAllocError:
-    error, text = _MISUSES.get(kind, (MisuseError, "not noted"))
+    error, text = _MISUSES.get(kind, (errors.MisuseError, "not noted"))
     first = text.format(value % (1 << 64), value, size)
     return error(f"{_counted(count, 'invalid call')}; the first was {first}")
 
 
 def _failures(count: int, first: int, refused: int, explain: Callable[[int], str]) -> GpuAllocError:
     in_all = f", and {format_size(refused)} were refused in all" if count > 1 and refused else ""
-    return HeapExhaustedError(
+    return errors.HeapExhaustedError(
         f"{_counted(count, 'allocation')} failed; the first asked for {first} bytes"
         + in_all
         + explain(first)

@@ -354,10 +354,8 @@ class Heap(HeapArgument):
         data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
         element_dtype(data.dtype)
         with self._engine.access(stream) as memory:
-            memory.write(
-                copies.inside_a_block(memory, self._engine, p, data.nbytes),
-                np.ascontiguousarray(data),
-            )
+            p = copies.inside_a_block(memory, self._engine, p, data.nbytes)
+            memory.write(p, np.ascontiguousarray(data))
 
     @locked
     def gather(

@@ -105,10 +105,8 @@ class StreamAccess:
             self._finish(driver.cuMemsetD2D32Async, start, stride, half, 1, count)
 
     def map(self, function: Work, heap: KernelArgument, values: Ints) -> Ints:
-        results, place = (
-            np.empty_like(values),
-            self.new_bytes(8 * min(values.size, _VALUES_AT_ONCE)),
-        )
+        results = np.empty_like(values)
+        place = self.new_bytes(8 * min(values.size, _VALUES_AT_ONCE))
         for start in range(0, values.size, _VALUES_AT_ONCE):
             part = np.ascontiguousarray(values[start : start + _VALUES_AT_ONCE])
             self.write(place, part)

@@ -155,10 +155,8 @@ class HostAccess:
             values = [getattr(argument, "_handle", argument) for argument in args]
             uninterrupted(lambda: [task(i, *values) for i in range(n)])
             return
-        run, words = (
-            tasks.for_cpu(tasks.version_for(task, args)),
-            np.array(tasks.as_words(args), np.int64),
-        )
+        run = tasks.for_cpu(tasks.version_for(task, args))
+        words = np.array(tasks.as_words(args), np.int64)
         if n <= _INDICES_AT_ONCE:
             run(0, n, words.ctypes.data)
             return

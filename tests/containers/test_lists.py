@@ -119,7 +119,7 @@ def test_lists_behave_as_pythons_across_launches_and_leave_nothing(either_heap, 
 )
 def test_misuse_is_recorded_and_reads_as_zero(h, commands, error, message):
     assert obey(h, run(_new, h, 0), [(APPEND, 7), *commands])[0][-1] == 0
-    with pytest.raises(ga.InvalidFreeError, match=f"^1 invalid call.*{message}") as raised:
+    with pytest.raises(ga.MisuseError, match=f"^1 invalid call.*{message}") as raised:
         h.check()
     assert isinstance(raised.value, error)
     h.verify()
@@ -239,7 +239,7 @@ def test_only_a_live_list_of_the_dtype_is_found(h):
     header = h.read(p, 48, np.uint8)
     assert run(_other_dtype, h, p)[0] == 0
     assert obey(h, [0, h.malloc(48), p + 16, -16, p], [(SUM, 0)]) == [[0], [0], [0], [0], [7]]
-    with pytest.raises(ga.InvalidFreeError, match=r"^4 invalid calls.*no live list of that dtype"):
+    with pytest.raises(ga.InvalidListError, match=r"^4 invalid calls.*no live list of that dtype"):
         h.check()
 
     def as_if_left_behind():
@@ -252,7 +252,7 @@ def test_only_a_live_list_of_the_dtype_is_found(h):
     assert obey(h, as_if_left_behind(), [(SUM, 0)]) == [[7]]
     h.reset()
     assert obey(h, [p, as_if_left_behind()], [(APPEND, 7)]) == [[0], [0]]
-    with pytest.raises(ga.InvalidFreeError, match="heap_list_at"):
+    with pytest.raises(ga.InvalidListError, match="heap_list_at"):
         h.check()
 
 
@@ -310,7 +310,7 @@ def test_a_list_of_records_can_be_passed_returned_and_rebound(new_heap, backend)
 
     h = new_heap(debug=True)  # whose poison would show a read of the old items
     assert run(body, h, [1, 2, 8]).tolist() == [20, 1020, 7020]
-    with pytest.raises(ga.InvalidFreeError, match=r"^3 invalid calls.*index 20"):
+    with pytest.raises(ga.InvalidIndexError, match=r"^3 invalid calls.*index 20"):
         h.check()
     assert h.occupancy().live_blocks == 0
 
@@ -402,7 +402,10 @@ def test_stores_that_are_never_read_survive_closures_and_prange(h):
         (lambda i, h: ga.heap_list(h, np.int8).append(0.5), "x must fit int8, but is float64"),
         (lambda i, h: ga.heap_list(h, NODE).append((1, 2)), r"x must fit records of \(tag"),
         (lambda i, h: ga.heap_list(h, np.int8)[0.5], r"list\[k\]: k must be an integer"),
-        (lambda i, h: ga.heap_list(h, np.int8).extend(i), "items must be a heap list or a 1-d"),
+        (
+            lambda i, h: ga.heap_list(h, np.int8).extend(i),
+            "items must be a tuple, a row, a heap list or a 1-d",
+        ),
         (
             lambda i, h: ga.heap_list(h, np.int8).extend(ga.heap_empty(h, (1, 1), np.int8)),
             "or a 1-d array, not a 2-d array of int8",

@@ -130,7 +130,7 @@ def test_an_empty_pop_or_a_bad_row_is_recorded_and_changes_nothing(h):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (lambda i, r: r.extend(0, (1, 2)), r"extend\(\): items must be a heap list or a 1-d array"),
+        (lambda i, r: r.extend(0, 1), r"extend\(\): items must be a tuple, a row, a heap list or"),
         (lambda i, r: r.extend(0, ga.heap_view(0, 0, np.float64)), "but holds float64"),
         (lambda i, r: r.pop(0.5), r"pop\(\): row must be an integer"),
         (lambda i, r: r.clear_row(0.5), r"clear_row\(\): row must be an integer"),

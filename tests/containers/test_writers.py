@@ -213,7 +213,10 @@ def test_extend_on_a_full_heap_keeps_the_items_that_fit_and_counts_the_rest(tiny
     [
         (lambda i, r: r.writer(0.5).close(), r"writer\(\): row must be an integer"),
         (lambda i, r: r.writer(0).append(0.5), r"append\(\): x must fit int32, but is float64"),
-        (lambda i, r: r.writer(0).extend(3), r"extend\(\): items must be a heap list or a 1-d"),
+        (
+            lambda i, r: r.writer(0).extend(3),
+            r"extend\(\): items must be a tuple, a row, a heap list or a 1-d",
+        ),
         (lambda i, r: r.writer(0).extend(ga.heap_view(0, 0, np.float32)), "but holds float32"),
     ],
 )

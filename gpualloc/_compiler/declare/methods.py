@@ -12,7 +12,7 @@ from numba.core.typing import signature
 from numba.np import numpy_support
 
 from ..._primitives.instruction import F
-from ..link.registry import define
+from ..link.registry import TEMPLATES, define
 from ..link.signatures import Function
 from ..link.units import KERNELS_CALL
 from ..values.arrays import size_of
@@ -133,7 +133,7 @@ def method(work: Function | None) -> Callable[[F], F]:
             return declared.simulate(container, *given, **named)
 
         vars(simulated)["declared"] = declared
-        declared.template = _bound(define(simulated, declared.typer, declared.lower))
+        declared.template = _bound(TEMPLATES[define(simulated, declared.typer, declared.lower)])
         return typing.cast(F, simulated)
 
     return declare
@@ -192,7 +192,6 @@ def constructor(*works: Function) -> Callable[[F], F]:
             word = works[-1](handle, dtype.itemsize, fingerprint(dtype), *integers)
             return reference(h, (word,), (dtype,))
 
-        define(simulated, typer, lower)
-        return typing.cast(F, simulated)
+        return typing.cast(F, define(simulated, typer, lower))
 
     return declare

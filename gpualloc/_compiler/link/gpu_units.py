@@ -105,9 +105,7 @@ def _source(symbol: str) -> tuple[list[str], dict[str, int]]:
     """A unit's modules as text, with its entry first, and its calls of other units."""
 
     def make() -> tuple[list[str], dict[str, int]]:
-        define = getattr(
-            units.function_of(symbol), "define_unit", units.define
-        )  # a shim has its own
+        define = getattr(units.function_of(symbol), "define_unit", units.define)  # as a shim does
         with own_code():
             entry, library, calls = define(cuda_target.target_context, symbol)
             entry.get_global(symbol).attributes.add("alwaysinline")

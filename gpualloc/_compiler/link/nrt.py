@@ -60,10 +60,8 @@ def _zero_fill(_: Any, kind: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
         array = context.make_array(kind)(context, builder, args[0])
         start = builder.ptrtoint(array.data, array.nitems.type)
-        nbytes, zero = (
-            builder.mul(array.itemsize, array.nitems),
-            context.get_constant(types.int32, 0),
-        )
+        nbytes = builder.mul(array.itemsize, array.nitems)
+        zero = context.get_constant(types.int32, 0)
         return lower_fill(context, builder, None, (start, nbytes, zero))
 
     return signature(types.none, kind), lower

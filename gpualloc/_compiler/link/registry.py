@@ -66,10 +66,11 @@ class Meaning(NamedTuple):
 
 
 MEANINGS: dict[Callable[..., Any], Meaning] = {}
+TEMPLATES: dict[Callable[..., Any], Any] = {}
 
 
-def define(function: Callable[..., Any], typer: Callable[..., Any], lower: Lowering) -> Any:
-    """Give `function` a meaning in compiled code, and return its typing template.
+def define(function: F, typer: Callable[..., Any], lower: Lowering) -> F:
+    """Give `function` a meaning in compiled code, and return it.
 
     `typer` takes the typing context and the argument types, and returns a signature.
     """
@@ -88,8 +89,9 @@ def define(function: Callable[..., Any], typer: Callable[..., Any], lower: Lower
             return found.replace(pysig=parameters.replace(parameters=given))
 
     templates.infer_global(function, types.Function(Template))
+    TEMPLATES[function] = Template
     lower_builtin(function, types.VarArg(types.Any))(lower)
-    return Template
+    return function
 
 
 def _plain_unless_text(kind: Any) -> Any:

@@ -32,8 +32,7 @@ def new_record_function(work: Function) -> Callable[[F], F]:
             nbytes = size_of(context, element_type(sig.args[1], function.__name__, RECORD_KIND))
             return call_on_heap(context, builder, work, sig.args[0], args[0], nbytes)
 
-        define(function, typer, lower)
-        return function
+        return define(function, typer, lower)
 
     return register
 
@@ -48,9 +47,8 @@ def record_function(function: F) -> F:
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         return items.get(context, builder, args[0], sig.return_type)
 
-    define(function, typer, lower)
     keep_stores_through(function)
-    return function
+    return define(function, typer, lower)
 
 
 def address_function(function: F) -> F:
@@ -64,8 +62,7 @@ def address_function(function: F) -> F:
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         return _address(context, builder, sig.args[0], args[0])
 
-    define(function, typer, lower)
-    return function
+    return define(function, typer, lower)
 
 
 def _address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
@@ -98,8 +95,7 @@ def freeing_function(work: Function) -> Callable[[F], F]:
             heap, p = args[0], _address(context, builder, sig.args[1], args[1])
             return call_on_heap(context, builder, work, sig.args[0], heap, p)
 
-        define(function, typer, lower)
-        return function
+        return define(function, typer, lower)
 
     return register
 

@@ -41,9 +41,8 @@ def view_function(function: F) -> F:
         pitch = args[3] if sig.return_type.layout == "A" else None
         return array_over(context, builder, sig.return_type, args[0], shape, pitch)
 
-    define(function, typer, lower)
     keep_stores_through(function)
-    return function
+    return define(function, typer, lower)
 
 
 def allocating_function(work: Function, times: Callable[[int, int], int]) -> Callable[[F], F]:
@@ -74,8 +73,7 @@ def allocating_function(work: Function, times: Callable[[int, int], int]) -> Cal
             shape = [builder.select(failed, extent.type(0), extent) for extent in shape]
             return array_over(context, builder, sig.return_type, address, shape)
 
-        define(function, typer, lower)
-        return function
+        return define(function, typer, lower)
 
     return register
 

@@ -46,9 +46,8 @@ def atomic_function(function: F) -> F:
             return context.get_dummy_value()
         return builder.bitcast(found, context.get_value_type(element))
 
-    define(function, typer, lower)
     SHARING_FUNCTIONS.append(function)
-    return function
+    return define(function, typer, lower)
 
 
 def _operation(name: str, element: Any) -> str:

@@ -206,8 +206,7 @@ def heap_function(work: Function) -> Callable[[F], F]:
             result = work(interpreted_handle(h, name), *map(as_int64, integers, labels))
             return tuple(map(np.int64, result)) if isinstance(result, tuple) else np.int64(result)
 
-        define(simulated, typer, lower)
-        return typing.cast(F, simulated)
+        return typing.cast(F, define(simulated, typer, lower))
 
     return declare
 

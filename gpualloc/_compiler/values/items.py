@@ -107,10 +107,8 @@ def read_from_array(
     for k, inner in enumerate(np.ndindex(shape)):
         indices = [*leading, *(context.get_constant(types.intp, each) for each in inner)]
         there = item_pointer(context, builder, kind, array, indices)
-        value, start = (
-            load_item(context, builder, kind, there),
-            k * size_of(context, scalar).constant,
-        )
+        value = load_item(context, builder, kind, there)
+        start = k * size_of(context, scalar).constant
         for offset, piece, alignment in read_value(context, builder, value, kind.dtype, scalar):
             pieces.append((start + offset, piece, alignment))
     return pieces
@@ -197,10 +195,8 @@ def record_address(context: Any, builder: Any, record: Any, kind: Any) -> Any:
 
 
 def _or_spare(context: Any, builder: Any, address: Any, element: Any) -> Any:
-    (spare, its_address), missing = (
-        _spare(context, builder, element),
-        cgutils.is_null(builder, address),
-    )
+    spare, its_address = _spare(context, builder, element)
+    missing = cgutils.is_null(builder, address)
     with builder.if_then(missing, likely=False):
         builder.store(spare.value_type(None), spare, align=16)
     return builder.select(missing, its_address, address)

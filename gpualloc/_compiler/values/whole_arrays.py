@@ -48,8 +48,7 @@ def copying_function(function: F) -> F:
         require_copy_types(target, source)
         return signature(types.boolean, target, source)
 
-    define(function, typer, _lower_copy)
-    return function
+    return define(function, typer, _lower_copy)
 
 
 def _lower_copy(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -127,8 +126,4 @@ def sorting_function(sort: Callable[[Any, Any], None]) -> Callable[[F], F]:
             call_compiled(context, builder, compiled, args)
         return is_equal
 
-    def register(function: F) -> F:
-        define(function, typer, lower)
-        return function
-
-    return register
+    return lambda function: define(function, typer, lower)

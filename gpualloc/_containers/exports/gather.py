@@ -58,8 +58,5 @@ def integers(memory: Access, given: Any, name: str) -> Located:
 def as_words(located: Located) -> tuple[int, int, int]:
     """The address, the stride and the width, which is negative for signed integers."""
     array = located.array
-    return (
-        located.address,
-        array.strides[0],
-        array.dtype.itemsize * (1 if array.dtype.kind == "u" else -1),
-    )
+    width = array.dtype.itemsize * (1 if array.dtype.kind == "u" else -1)
+    return located.address, array.strides[0], width

@@ -195,14 +195,7 @@ rare(stays_starved, max_copies=0)
 
 @generic
 def try_again(
-    h: Handle,
-    table: int,
-    rows: int,
-    itemsize: int,
-    row: int,
-    full: int,
-    wanted: I32,
-    polls: I32,
+    h: Handle, table: int, rows: int, itemsize: int, row: int, full: int, wanted: I32, polls: I32
 ) -> int:
     """One step for a party that found a chunk full. Returns its first lane's new tip."""
     if full & STARVED and stays_starved(pinned(h), table, rows, itemsize, row, full):

@@ -68,9 +68,8 @@ def first_item(origin: int, link: int) -> int:
 def read_header(origin: int, link: int) -> tuple[int, int]:
     """A piece's start, and the link to the one before it."""
     word = load(address_in(origin, link)) if header_bytes(code_in(link)) != 0 else 0
-    return word & _START_MASK | (_jump_word(origin, link) & _START_MASK) << CODE_SHIFT, link_in(
-        word
-    )
+    high = _jump_word(origin, link) & _START_MASK
+    return word & _START_MASK | high << CODE_SHIFT, link_in(word)
 
 
 @device

@@ -41,14 +41,7 @@ def close_up(k: int, target: int, source: int, stride: int, itemsize: int) -> No
 @task
 @generic
 def reserve_row(
-    row: int,
-    h: Handle,
-    table: int,
-    rows: int,
-    itemsize: int,
-    offsets: int,
-    stride: int,
-    width: int,
+    row: int, h: Handle, table: int, rows: int, itemsize: int, offsets: int, stride: int, width: int
 ) -> None:
     start = integer_at(offsets + row * stride, width)
     length = integer_at(offsets + (row + 1) * stride, width) - start

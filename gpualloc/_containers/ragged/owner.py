@@ -167,10 +167,8 @@ class Ragged(Owner, RaggedReference):
             largest = cupy.asarray(values).max()
         """
         with self._engine.access(stream, Entry.AHEAD) as memory:
-            table, require_fit = (
-                self._as_table(),
-                functools.partial(self._require_fit, memory, partial),
-            )
+            table = self._as_table()
+            require_fit = functools.partial(self._require_fit, memory, partial)
             if out is None:
                 return pack(memory, table, self._dtype, require_fit)
             require_fit(sums := offsets.add_up(memory, table))

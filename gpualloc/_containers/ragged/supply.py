@@ -107,14 +107,7 @@ def is_hopeless(
 
 @generic
 def take_chunk(
-    h: Handle,
-    table: int,
-    rows: int,
-    itemsize: int,
-    row: int,
-    size: I32,
-    previous: int,
-    start: int,
+    h: Handle, table: int, rows: int, itemsize: int, row: int, size: I32, previous: int, start: int
 ) -> int:
     """The link to a new chunk, or 0. It can be smaller than asked, but holds an item."""
     from_slab = _has_slabs(h, rows) & (start * itemsize < LONGEST_SLAB_ROW)

@@ -107,10 +107,8 @@ def _resume(
 ) -> State:
     fence_acq_rel()  # acquire: the row's last user has finished
     base, count = load(chunks.base_address(table, rows, row)), chunks.count_in(tip, itemsize)
-    room, cursor = (
-        capacity(code_in(tip), itemsize),
-        chains.first_item(origin, tip) + count * itemsize,
-    )
+    room = capacity(code_in(tip), itemsize)
+    cursor = chains.first_item(origin, tip) + count * itemsize
     low = high = 0
     if is_buffered(itemsize) & (cursor & GRANULE - 1 != 0):
         if cursor & 8:
@@ -284,9 +282,8 @@ def writer_close(h: Handle, table: int, rows: int, itemsize: int, w: State) -> t
         room = capacity(code_in(w.link), itemsize)
         store(chunks.base_address(table, rows, w.row), w.end - room)
         store_release(chunks.tip_address(table, w.row), link_in(w.link) | room - w.left)
-    return State(
-        w.row, 0, w.end - w.left, w.first, 0, 0, 0, narrow(0), narrow(0)
-    ), w.link & OPEN != 0
+    closed = State(w.row, 0, w.end - w.left, w.first, 0, 0, 0, narrow(0), narrow(0))
+    return closed, w.link & OPEN != 0
 
 
 @generic

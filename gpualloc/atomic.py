@@ -1,8 +1,8 @@
 """Atomic operations for kernels, on every back end, with which threads can share a structure.
 
 Each takes a *place*: `(array, index)`, or `(record, "field")` with the name as constant text. The
-place holds a 32- or 64-bit integer, or for `load`, `store` and `add` also a float. A value is cast
-to the place's type. Any other place, or a misaligned one, is a `TypeError` at compile time.
+place holds a 32- or 64-bit integer or float. A value is cast to the place's type. Any other place,
+or a misaligned one, is a `TypeError` at compile time. Floats compare as with `<` and `==`.
 
 A load *acquires*, a store *releases*, and the others do both. So a thread that finds a value which
 another thread put there also sees all that the other thread wrote before.
@@ -56,13 +56,13 @@ def add(target: Any, key: Any, x: Any) -> Any:
 @atomic_function
 def min(target: Any, key: Any, x: Any) -> Any:
     """In a kernel: lower a place to `x` if that is less, and return what was there."""
-    return _simulate(min, np.minimum, target, key, x)
+    return _simulate(min, lambda now, new: np.where(new < now, new, now), target, key, x)
 
 
 @atomic_function
 def max(target: Any, key: Any, x: Any) -> Any:
     """In a kernel: raise a place to `x` if that is more, and return what was there."""
-    return _simulate(max, np.maximum, target, key, x)
+    return _simulate(max, lambda now, new: np.where(new > now, new, now), target, key, x)
 
 
 @atomic_function

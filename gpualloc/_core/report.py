@@ -16,6 +16,7 @@ from .._primitives.atomics import (
     cas_relaxed,
     fetch_add_relaxed,
     load_cached,
+    load_relaxed,
     store_relaxed,
 )
 from .._primitives.instruction import I32
@@ -27,6 +28,8 @@ NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
 UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
 BAD_INDEX, EMPTY_POP, BAD_LIST, BAD_ROW, BAD_STORE = 9, 10, 11, 12, 13
 WRONG_KIND, BUSY_ROW, CLOSED_WRITER, EMPTY_ROW, WRONG_SHAPE = 14, 15, 16, 17, 18
+MISSHAPEN = 1 << 62
+"""In a count of lost items: others were refused for their shape."""
 
 # A tally is one cache line: a count, and a note of the first incident's code, value and size.
 _COUNT, _KIND, _VALUE, _SIZE = 0, 8, 16, 24
@@ -58,8 +61,14 @@ def note(origin: int, tally: int, kind: int, value: int, size: int) -> None:
 
 
 @device
-def note_wrong_shape(origin: int, extent: int, wanted: int) -> None:
+def misuses(origin: int) -> int:
+    return load_relaxed(origin - BYTES + MISUSE * _TALLY_BYTES + _COUNT)
+
+
+@device
+def note_wrong_shape(origin: int, extent: int, wanted: int) -> int:
     note(origin, MISUSE, WRONG_SHAPE, extent, wanted)
+    return MISSHAPEN
 
 
 @device

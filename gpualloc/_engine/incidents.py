@@ -15,7 +15,7 @@ from .._memory import Access
 _MISUSES = {
     report.BAD_FREE: (
         errors.InvalidFreeError,
-        "heap_free of {0:#x}, which was no live block of this heap",
+        "heap_free of {0:#x}, which was no live block of this heap (a list needs its own free())",
     ),
     report.BAD_REALLOC: (
         errors.InvalidFreeError,
@@ -54,6 +54,14 @@ _MISUSES = {
         "from C++ that was linked for another strategy or debug setting, or for fixed heaps",
     ),
 }
+_REFUSALS = {
+    report.BAD_ROW: "items for a row that it does not have",
+    report.BAD_INDEX: "an item for an index outside its row",
+    report.BAD_STORE: "to store what was no live list or array",
+    report.BUSY_ROW: "a change to a row that another thread or a writer was using",
+    report.CLOSED_WRITER: "items from a writer that was closed",
+    report.WRONG_SHAPE: "items of the wrong shape",
+}
 _STRAY_WRITES = {
     report.UNDERRUN: "before the start of the block at {0:#x}, of {1} bytes",
     report.OVERRUN: "past the end of the block at {0:#x}, of {1} bytes",
@@ -74,11 +82,29 @@ class Incidents:
         self._origin = origin
         self.raised: Raised = {}
         """Each tally as it stood when its error was last raised."""
+        self._erased: Raised = {}
+        """Each tally as it stood when its details were last erased."""
         self._told = dict[int, int]()
         """For each tally, how many of its incidents the user has learnt of in another way."""
 
     def acknowledge_failures(self, memory: Access) -> None:
         self._told[report.FAILURES] = self.total(memory, report.FAILURES)
+
+    def require_told(self, memory: Access, count: int, kind: int) -> None:
+        """Raise for a `Ragged`'s refusal, unless `check()` has raised `count` misuses already."""
+        old = self.raised.get(report.MISUSE, _NONE)
+        if count > old.total:
+            found = report.parse(self._record(memory), report.MISUSE)
+            self._told[report.MISUSE] = found.total
+            raise _MISUSES[kind][0](
+                f"the Ragged refused {_REFUSALS[kind]}. The heap has recorded "
+                f"{_misuse(found.total - old.total, *found[1:])}. "
+                "Pass partial=True to export the rest"
+            )
+
+    def has_untold_failures(self, memory: Access) -> bool:
+        told = self.raised.get(report.FAILURES, _NONE).total, self._told.get(report.FAILURES, 0)
+        return self.total(memory, report.FAILURES) > max(told)
 
     def take_untold(self, memory: Access, explain: Callable[[int], str]) -> list[GpuAllocError]:
         """An error for each tally with incidents that nothing has reported."""
@@ -105,7 +131,9 @@ class Incidents:
         for tally in tallies:
             found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
             if found.total != old.total:
-                error = _error(tally, found, old, explain)
+                if found.kind == 0 and tally in self._erased:  # an interrupt came after the erasing
+                    found = self._erased[tally]._replace(total=found.total)
+                error, self._erased[tally] = _error(tally, found, old, explain), found
                 memory.zero(report.flag_address(self._origin, tally), 8)
                 return [error], self.raised | {tally: found}
         return [], self.raised

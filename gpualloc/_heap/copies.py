@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._base.errors import InvalidListError
 from .._base.sizes import integer
-from .._containers.lists.header import find_list, refuse_header
+from .._containers.lists.header import find_list, refuse_header, require_told_of_losses
 from .._engine.engine import Engine
 from .._memory import Access
 
@@ -20,8 +20,8 @@ def inside_a_block(
     block = engine.keeper.block_around(memory, p)
     if p not in block:
         raise ValueError(f"{p:#x} is not inside a live block of this heap")
-    if read_as is not None and p == block.start:
-        refuse_header(memory, engine.epoch, p, len(block), read_as)
+    if read_as is not None:
+        refuse_header(memory, engine.epoch, p, block, read_as)
     if p + nbytes > block.stop:
         raise ValueError(
             f"{nbytes} bytes at {p:#x} pass the end of its block, "
@@ -42,11 +42,13 @@ def read_list(memory: Access, engine: Engine, p: int, dtype: np.dtype[Any]) -> N
     if p == 0:
         return np.empty(0, dtype)
     block = engine.keeper.block_around(memory, p)
-    found = find_list(memory, engine.epoch, p, len(block)) if p == block.start else None
+    found = find_list(memory, engine.epoch, p, block)
     if found is None:
         raise InvalidListError(f"{p:#x} is not the address of a live list of this heap")
     if not found.holds(dtype):
         raise InvalidListError(found.other_dtype(dtype))
+    if found.lost:
+        require_told_of_losses(memory, engine)
     if found.length == 0:
         return np.empty(0, dtype)
     return read_array(memory, engine, found.data, (found.length,), dtype)

@@ -17,6 +17,7 @@ from .._base.optional import optional
 from .._base.sizes import format_size, integer, parse_size
 from .._compiler.values.dtypes import array_form, element_dtype, item_dtype
 from .._containers.exports.gather import gather
+from .._containers.exports.inputs import on_the_host
 from .._core import report
 from .._core.occupancy import Occupancy, PageMap
 from .._core.operations import INT64_MAX
@@ -328,6 +329,7 @@ class Heap(HeapArgument):
         Raises:
             InvalidListError: There is no live list at `p`, or it has another dtype. The error is
                 also a `ValueError`, and is not recorded for `check()`.
+            HeapExhaustedError: The list lost items, and nothing has reported that the heap ran out.
             TypeError: `p` is not an integer, or kernels cannot use `dtype`.
 
         Example:
@@ -348,11 +350,19 @@ class Heap(HeapArgument):
             stream: The stream to wait for and work on. The default is to wait for all.
 
         Raises:
-            ValueError: The array would not land inside one live block.
-            TypeError: Its dtype holds Python objects, or has misaligned fields.
+            ValueError: The array would not land inside one live block, or has missing items.
+            TypeError: Its dtype holds Python objects, has misaligned fields, or is big-endian.
         """
-        data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array)
-        element_dtype(data.dtype)
+        data = (
+            np.frombuffer(array, np.uint8)
+            if isinstance(array, bytes)
+            else on_the_host(array, "array")
+        )
+        if not element_dtype(data.dtype).isnative:
+            raise TypeError(
+                f"kernels would misread the byte order of {data.dtype}; pass array.tobytes() for "
+                "these very bytes, or else array.astype(array.dtype.newbyteorder('='))"
+            )
         with self._engine.access(stream) as memory:
             p = copies.inside_a_block(memory, self._engine, p, data.nbytes)
             memory.write(p, np.ascontiguousarray(data))
@@ -379,11 +389,12 @@ class Heap(HeapArgument):
                 its block or list, a list has another dtype, or the two arrays are not 1-d and of
                 one length.
             TypeError: The arrays do not hold integers, or kernels cannot use `dtype`.
-            HeapExhaustedError: The GPU has no room for the result.
+            HeapExhaustedError: The GPU has no room for the result, or a list lost items and
+                nothing has reported that the heap ran out.
         """
         element = item_dtype(dtype, "gather")
         with self._engine.access(stream) as memory:
-            return gather(memory, self, self._engine.epoch, addresses, counts, element)
+            return gather(memory, self._engine, addresses, counts, element)
 
     @locked
     def view(

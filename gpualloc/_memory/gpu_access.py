@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._base.interrupts import uninterrupted
 from .._compiler.link.tasks import as_words, version_for
+from .._compiler.runtime import DeviceNDArray
 from .._compiler.values.handles import KernelArgument
 from . import Ints, Located, T, Work
 from .caches import empty_idle_caches
@@ -159,7 +160,9 @@ class StreamAccess:
     def locate(self, given: Any) -> Located:
         if self.reaches(given):
             array, dtype = cuda.as_cuda_array(given), getattr(given, "dtype", None)
-            if isinstance(dtype, np.dtype) and dtype != array.dtype:
+            if isinstance(given, DeviceNDArray):
+                array = given  # Numba's array interface leaves out a stride of 0
+            elif isinstance(dtype, np.dtype) and dtype != array.dtype:
                 array = array.view(dtype)  # Numba's array interface leaves out a record's fields
             return Located(lambda: array, int(array.__cuda_array_interface__["data"][0]))
         array = np.ascontiguousarray(given)

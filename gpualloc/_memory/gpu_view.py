@@ -1,6 +1,7 @@
 """A zero-copy device array that Numba, CuPy and PyTorch all accept."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,5 +38,13 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
             # Any stream may have written to a heap, so the consumer waits for them all.
             with cuda.gpus[self.__dlpack_device__()[1]]:
                 checked(driver.cuCtxSynchronize())
-        view = StridedMemoryView.from_cuda_array_interface(self, _NO_SYNCHRONISATION)
+        source: Any = self
+        if self.size == 0:  # Numba gives it no address, but its GPU is found from one
+            with cuda.gpus[self.__dlpack_device__()[1]]:
+                byte = cuda.device_array(1, np.uint8)
+            interface = self.__cuda_array_interface__ | {
+                "data": byte.__cuda_array_interface__["data"]
+            }
+            source = SimpleNamespace(__cuda_array_interface__=interface, owner=byte)
+        view = StridedMemoryView.from_cuda_array_interface(source, _NO_SYNCHRONISATION)
         return view.__dlpack__(**options)

@@ -67,12 +67,15 @@ def fence_acq_rel(builder: Any) -> None:
     _ptx(builder, "fence.acq_rel.gpu;", ir.VoidType())
 
 
+BARE_MASK = "activemask.b32 $0;"
+SOUND_MASK = "{ .reg .b32 own; mov.u32 own, %lanemask_eq; activemask.b32 $0; or.b32 $0, $0, own; }"
+"""The lane's own bit changes nothing. But ptxas 13.0 takes a bare `activemask` to be the same in
+all lanes that run together, also after lanes from two calls have met. A collective then waits for
+one lane's mask only, which can hang or pass on a wrong value."""
+
+
 def active_lanes(builder: Any) -> Any:
-    # The lane's own bit changes nothing. But ptxas 13.0 takes a bare `activemask` to be the same
-    # in all lanes that run together, also after lanes from two calls have met. A collective then
-    # waits for one lane's mask only, which can hang or pass on a wrong value.
-    text = "{ .reg .b32 own; mov.u32 own, %lanemask_eq; activemask.b32 $0; or.b32 $0, $0, own; }"
-    return _ptx(builder, text, _I32)
+    return _ptx(builder, SOUND_MASK, _I32)
 
 
 def lanes_below(builder: Any) -> Any:

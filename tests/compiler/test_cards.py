@@ -72,3 +72,18 @@ def _with_a_bare_mask(values):
 def test_the_unsound_form_is_recognised(tmp_path):
     compiled = offline.compile_kernel(_with_a_bare_mask, (types.int64[::1],), (8, 0))
     assert _tests_of_masks(_instructions(compiled.cubin, tmp_path))[1]
+
+
+def _with_a_bare_mask_and_a_heap(h, values):
+    ga.heap_free(h, values[1])
+    _BARE(values)
+
+
+_BARE = cuda.jit(_with_a_bare_mask, device=True)
+
+
+def test_a_kernel_that_uses_a_heap_has_its_bare_masks_made_sound(tmp_path):
+    signature = offline.gpu_heap_type(), types.int64[::1]
+    compiled = offline.compile_kernel(_with_a_bare_mask_and_a_heap, signature, (8, 0))
+    sound, unsound = _tests_of_masks(_instructions(compiled.cubin, tmp_path))
+    assert sound and not unsound

@@ -122,20 +122,3 @@ def test_returning_a_popped_record_is_refused(h, backend, in_a_tuple):
 
     with pytest.raises(TypeError, match=r"records.py:\d+: a record from pop\(\) .* its fields"):
         run(body, h, 0)
-
-
-def _exchange_by_assignment_and_by_swap(i, h, out, unused):
-    items = ga.heap_list(h, NODE)
-    for k in range(1, 5):
-        items.append((k, 0.0, 0))
-    items[0], items[1] = items[1], items[0]
-    items.swap(2, 3)
-    for node in items:
-        out[i] = 10 * out[i] + node.tag
-
-
-def test_an_assignment_cannot_exchange_records_but_swap_can(h):
-    like_numpy = np.array([(1, 0, 0), (2, 0, 0)], NODE)
-    like_numpy[0], like_numpy[1] = like_numpy[1], like_numpy[0]
-    assert like_numpy["tag"].tolist() == [2, 2]
-    assert run(_exchange_by_assignment_and_by_swap, h, 0) == 2243

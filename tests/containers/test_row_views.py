@@ -184,7 +184,7 @@ def test_the_steps_to_export_or_read_a_row_follow_its_pieces_and_not_their_squar
     headers.clear()
     k, noted, ring = 0, 0, np.zeros(reading.RING_WORDS, np.int64)
     while k < 100_000:
-        _, count, noted = reading.next_run(*table[:3], 0, 4, k, ring.ctypes.data, noted)
+        _, count, noted = reading._next_run(*table[:3], 0, 4, k, ring.ctypes.data, noted)
         k += count
     assert pieces <= len(headers) < 5 * pieces
 

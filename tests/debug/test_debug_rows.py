@@ -19,7 +19,7 @@ def _pieces(rows):
     """The address and the size of each live block but the table."""
     leaks = rows.h.leaks()
     blocks = zip(leaks.addresses.tolist(), leaks.sizes.tolist(), strict=True)
-    return [(p, size) for p, size in blocks if p != rows.r._block]
+    return [(p, size) for p, size in blocks if p != rows.r._holding.block]
 
 
 def test_no_length_makes_a_row_touch_a_guard_or_leak(h, backend):

@@ -11,6 +11,8 @@ from gpualloc import atomic
 from gpualloc._cli.launch import device_function, for_each, to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
+_ODD_RECORD = np.dtype([("tag", "u1"), ("inner", np.dtype([("x", "i8")], align=True))])
+_ODD_ARRAY = np.dtype([("tag", "u2"), ("inner", "i4", 2), ("rest", "u2")])
 
 
 def _each_operation(i, a, x, found):
@@ -138,7 +140,9 @@ def test_parallel_loops_that_share_a_place_are_not_fused():
     ("body", "array", "message"),
     [
         (lambda i, a: atomic.add(a, 0, 1), np.zeros(1, "i2"), "64-bit integer or float, not int16"),
-        (lambda i, a: atomic.cas(a, 0, 0, 1), np.zeros(1), "64-bit integer, not float64"),
+        (lambda i, a: atomic.cas(a, 0, 0, 1), np.zeros(1, "c8"), "or float, not complex64"),
+        (lambda i, a: atomic.add(a[0]["inner"], "x", 1), np.zeros(2, _ODD_RECORD), "misaligned"),
+        (lambda i, a: atomic.add(a[0]["inner"], 1, 1), np.zeros(2, _ODD_ARRAY), "misaligned"),
         (lambda i, a: atomic.add(a, 0, 0.5), np.zeros(1, int), "x must fit int64"),
         (lambda i, a: atomic.load(a, 0), np.zeros((1, 1)), "needs 2 indices, not 1"),
         (lambda i, a: atomic.load(a, 0.5), np.zeros(1), "key must be an integer"),
@@ -154,3 +158,23 @@ def test_a_wrong_place_is_named(backend, body, array, message):
     with pytest.raises(TypeError, match=message) as error:
         for_each(body, backend)(1, to_backend(array, backend))
     assert "\n" not in str(error.value)
+
+
+def _race_on_floats(i, box, values, wins):
+    atomic.min(box, 0, values[i])
+    atomic.max(box, 1, values[i])
+    wins[i] = atomic.cas(box, 2, 0.0, i + 1) == 0  # it holds -0.0, which is equal
+    atomic.cas(box, 3, np.nan, 1)
+    values[i] = atomic.exchange(box, 4, values[i])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_floats_compare_by_value_under_contention(backend, crowd, dtype):
+    given = np.r_[np.nan, np.random.default_rng(0).normal(size=crowd - 1)].astype(dtype)
+    arrays = np.array([1, -1, -0.0, np.nan, 9], dtype), given.copy(), np.zeros(crowd, bool)
+    arrays = [to_backend(array, backend) for array in arrays]
+    for_each(_race_on_floats, backend)(crowd, *arrays)
+    box, values, wins = map(to_host, arrays)
+    assert box[:2].tolist() == [np.nanmin(given), np.nanmax(given)] and np.isnan(box[3])
+    assert np.flatnonzero(wins).tolist() == [box[2] - 1]
+    np.testing.assert_array_equal(np.sort([*values, box[4]]), np.sort([*given, 9]))

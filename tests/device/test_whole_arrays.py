@@ -53,6 +53,36 @@ def test_an_array_can_be_copied_onto_itself_shifted(backend, order):
     assert np.array_equal(found["next"], b)
 
 
+def _copy_slices(i, a, cuts):
+    c = cuts[i]
+    target, source = a[i, c[0] : c[1] : c[2], c[3] : c[4]], a[i, c[5] : c[6] : c[7], c[8] : c[9]]
+    if c[10] == 0:
+        ga.copy_array(target, source[::-1, :: c[11]])
+    else:
+        ga.copy_array(target.T[:: c[11], :], source[:, :] if c[10] == 1 else source.T)
+
+
+def test_a_copy_between_any_overlapping_slices_is_numpys(backend):
+    rng, count = np.random.default_rng(1), 60 if backend == "simulator" else 600
+    cuts = np.zeros((count, 12), np.int64)
+    for c in cuts:
+        n, steps = rng.integers(1, 5), rng.integers(1, 3, 2)
+        starts = rng.integers(0, 3, 4)
+        for k in range(2):
+            row, column = starts[2 * k : 2 * k + 2]
+            c[5 * k : 5 * k + 5] = row, row + n * steps[k], steps[k], column, column + n
+        c[10:] = rng.integers(3), rng.choice([-1, 1])
+    expected = np.arange(count * 60, dtype=np.int32).reshape(count, 10, 6)
+    found, _ = _call(_copy_slices, backend, expected, cuts, threads=count)
+    for a, c in zip(expected, cuts, strict=True):
+        target, source = a[slice(*c[:3]), slice(*c[3:5])], a[slice(*c[5:8]), slice(*c[8:10])].copy()
+        if c[10] == 0:
+            target[:] = source[::-1, :: c[11]]
+        else:
+            target.T[:: c[11]] = source if c[10] == 1 else source.T
+    assert np.array_equal(found, expected)
+
+
 def _sort_rows(i, keys):
     ga.sort_array(keys[i, :i])
 

@@ -212,21 +212,30 @@ _WRITERS = {
             "    if w.link & OPEN:\n",
             "    if w.link & OPEN:\n"
             "        n = capacity(code_in(w.link), itemsize) - w.left\n"
+            "        store(chunks.base_address(table, rows, w.row), w.end - w.left - n)\n"
             "        store_release(chunks.tip_address(table, w.row), link_in(w.link) | n)\n",
         ),
         (
             WRITERS,
-            "store_release(chunks.tip_address(table, w.row), link_in(w.link) | room",
-            "(room",
+            "store_release(chunks.tip_address(table, w.row), link_in(w.link) | count",
+            "(count",
         ),
     ],
     "an append goes into an open row": [
         "row-append-as-a-writer-closes",
         (APPENDING, "if tip & OPEN == 0:", "if tip != _DROPPED:"),
     ],
-    "a resumed writer starts with an empty buffer": [
+    "a resumed writer stores a whole granule": [
         "row-writers-resume",
-        (WRITERS, "if cursor & 8:", "if False:"),
+        (WRITERS, "limit & GRANULE - 1 != 0", "False"),
+    ],
+    "a writer trusts a base that lags": [
+        "row-writer-opens-as-a-chunk-is-pushed",
+        (WRITERS, " and is_settled(h.origin, table, rows, row, tip)", ""),
+    ],
+    "pop does not take its row": [
+        "row-two-pops",
+        (ROWS, "fetch_or_relaxed(tip_address(table, row), OPEN)", "load(tip_address(table, row))"),
     ],
     "a writer does not set HAS_BLOCKS": [
         "row-writers-outgrow-slabs",

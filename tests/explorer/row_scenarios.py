@@ -187,6 +187,7 @@ _GIVING_UP = [
         apart(pop(0, 0), append(1)),
         2,
     ),
+    race("two-pops", append(0, 0), apart(pop(0), pop(0)), refusal=BUSY),
     race("append-after-store", store(0, 3) + pop(0), apart(append(0), append(0)), 2),
     race("append-after-pop", extend(0, 8) + append(0) + pop(0, 0), apart(append(0), append(0)), 2),
     tight(
@@ -224,6 +225,24 @@ _WRITERS = [
         "append-as-a-writer-closes",
         write(0, 3) + open_writer(0),
         apart(put(2) + CLOSE, append(0) * 3),
+        refusal=BUSY,
+        itemsize=8,
+    ),
+    race(
+        "writer-opens-during-an-append",
+        append(0),
+        apart(write(0, 5), append(0)),
+        refusal=BUSY,
+        itemsize=4,
+    ),
+    race(
+        "writer-opens-as-a-chunk-is-pushed", _FULL, apart(write(0, 1), append(0)), 2, refusal=BUSY
+    ),
+    race(
+        "writer-opens-during-an-extend",
+        append(0),
+        apart(write(0, 2), extend(0, 3)),
+        2,
         refusal=BUSY,
         itemsize=8,
     ),

@@ -288,10 +288,13 @@ class RowWorld(World):
             return
         self.changing.add(row)
         itemsize, address = self.scenario.itemsize, self._call(self.rows.row_pop, row)
-        found = _read_item(address, itemsize).to_bytes(itemsize, "little")
-        if found != self.kept[row].pop().as_bytes(itemsize):
-            raise Violation(f"pop returned another item than the last of row {row}")
-        self.changing.remove(row)
+        if address:
+            last = self.kept[row].pop().as_bytes(itemsize)
+            if _read_item(address, itemsize).to_bytes(itemsize, "little") != last:
+                raise Violation(f"pop returned another item than the last of row {row}")
+        else:
+            self._refuse(1)
+        self.changing.discard(row)
 
     def clear(self, row, thread):
         self.changing.add(row)
@@ -378,6 +381,8 @@ class RowWorld(World):
         for reason, count in counts.items():
             if count != (expected := self.refused if reason == self.scenario.refusal else 0):
                 raise Violation(f"{count} are counted as {reason}, not {expected}")
+        if bool(misuse.total) < bool(load(self.place[0] + self.chunks.REFUSAL)):
+            raise Violation("the Ragged has a refusal, but nothing was refused")
         if misuse.total and misuse.kind != report.BUSY_ROW:
             raise Violation(f"misuse of the kind {misuse.kind} is recorded")
 

@@ -61,7 +61,7 @@ gpualloc.heap_jit(h)
 _LINK_OFFLINE = """
 import re, numpy as np, offline, pytest, gpualloc as ga
 from numba import cuda, types
-from gpualloc._compiler import nrt, tasks
+from gpualloc._compiler.link import nrt, tasks
 from gpualloc._core import operations
 from gpualloc._compiler.values.handles import KernelArgument
 

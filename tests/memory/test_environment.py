@@ -116,7 +116,7 @@ _WITH_AN_OLD_LINKER = """
 import sys
 from cuda.bindings import nvjitlink
 from gpualloc._cli.command import main
-from gpualloc._compiler import gpu_units
+from gpualloc._compiler.link import gpu_units
 
 def refuse(*_, **__):
     raise nvjitlink.nvJitLinkError(nvjitlink.Result.ERROR_OUTDATED_LIBRARY)

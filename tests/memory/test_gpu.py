@@ -222,13 +222,8 @@ def test_one_row_takes_ten_million_items_in_little_more_than_their_bytes():
     assert (np.bincount(r.to_csr()[1].copy_to_host()) == 10).all()
 
 
-_BARE_MASKS = pytest.mark.xfail(run=False, reason="it can hang: see the limit in docs/design.md")
-
-
 @pytest.mark.timeout(120)
-@pytest.mark.parametrize(
-    "barrier", ["warp", "block", "each step", pytest.param("each step, bare", marks=_BARE_MASKS)]
-)
+@pytest.mark.parametrize("barrier", ["warp", "block", "each step", "each step, bare"])
 def test_a_barrier_can_follow_frees_in_a_divergent_loop(barrier, strategy):
     """A lane left waiting inside `free` goes unnoticed until something waits for that lane."""
     whole_block, each_step = barrier == "block", barrier.startswith("each step")

@@ -57,6 +57,9 @@ def _use_containers(i, h, r, out):
         out[i], last = last.next + items[0].next, this
     for v in r.row(i):
         r.set(0, 0 if i else 1, (v[0], 1, 2))
+    first = items[0]
+    items.append(first)
+    items[0], items[1] = items[1], first
     for node in items:
         out[i] += len(r.pop(node.next))
 
@@ -188,3 +191,17 @@ def test_a_plain_device_function_can_use_a_writer_and_an_export_can_be_an_argume
         assert r.to_list() == [[0, 1], [0, 1, 2]]
         add_up[1, 5](r.to_csr()[1], total := np.zeros(1, np.int64))
     assert total[0] == 4
+
+
+def _grow_in_a_loop_over_the_view(i, h):
+    items, other = ga.heap_list(h, np.int64), ga.heap_list(h, np.int64)
+    for x in items.view():
+        other.append(x)
+    for x in items.view():
+        items.append(x)
+
+
+def test_a_loop_over_the_view_of_a_list_that_grows_is_refused():
+    line = _grow_in_a_loop_over_the_view.__code__.co_firstlineno + 5
+    with pytest.raises(TypeError, match=f":{line}: .* loop over the list itself"):
+        _compile(_grow_in_a_loop_over_the_view, HEAP)

@@ -83,6 +83,6 @@ def test_the_table_of_patches_has_those_that_are_made_and_no_others():
     from gpualloc._compiler.patches import table
 
     source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
-    made = re.findall(r'\b(?:patched|replaced?|wrap)\([\w.]+, "(\w+)"', source)
+    made = re.findall(r'(?<![.\w])(?:patched|replaced?|wrap)\([\w.]+, "(\w+)"', source)
     assert set(made) == table.REASONS.keys()
     pytest.raises(AssertionError, table.replace, table, "anything", None).match("table of patches")

@@ -7,6 +7,9 @@ from typing import Any
 
 from numba.core import types
 
+_PASSES_ON = None, "cast", "build_tuple"
+"""The operations whose results hold their operands. A plain assignment has none."""
+
 
 def is_a(statement: Any, name: str) -> bool:
     """Each of the three compilers has its own classes of statement."""
@@ -55,6 +58,11 @@ class Flow:
             new = {each for each in written - found if can_hold(self.typemap[each])}
         return found
 
+    def passed_on(self, name: str) -> set[str]:
+        """This variable, and those that assignments and tuples are sure to give its value."""
+        steps = [s for s in self.statements if is_a(s, "Assign") and operation_of(s) in _PASSES_ON]
+        return self.derived([name], lambda _: True, steps)
+
     def returning(self, names: set[str]) -> Any:
         """A statement that returns one of these variables, or None."""
         returns = (each for each in self.statements if is_a(each, "Return"))
@@ -89,6 +97,9 @@ class Rewriter:
     def variable(self, name: str) -> Any:
         return self._nodes.Var(self._block.scope, name, self._statement.loc)
 
+    def constant(self, value: int) -> str:
+        return self.assign(self._nodes.Const(value, self._statement.loc), types.int64)
+
     def tuple_of(self, names: Iterable[str]) -> str:
         variables = list(map(self.variable, names))
         kind = types.Tuple([self._state.typemap[each.name] for each in variables])
@@ -102,7 +113,10 @@ class Rewriter:
         named = self.assign(self._nodes.Global(function.__name__, function, where), callee)
         call = self._nodes.Expr.call(self.variable(named), [*map(self.variable, names)], (), where)
         kinds = tuple(getattr(state, "own_typemap", state.typemap)[name] for name in names)
-        state.calltypes[call] = callee.get_call_type(state.typingctx, kinds, {})
+        found = callee.get_call_type(state.typingctx, kinds, {})
+        if to == names[0]:  # it keeps its type, with any constants in that
+            found = found.replace(return_type=kinds[0])
+        state.calltypes[call] = found
         return self.assign(call, result, to)
 
     def finish(self) -> Any:

@@ -16,12 +16,10 @@ from numba.core.typing import signature
 from ..link.registry import define, lasting_cell
 from ..patches.rewriting import after_inference
 from ..values import items
-from .flow import Flow, Rewriter, has_part, is_a, operation_of
+from .flow import Flow, Rewriter, has_part, operation_of
 from .types import ContainerType
 
 _I64 = ir.IntType(64)
-_PASSES_ON = None, "cast", "build_tuple"
-"""The operations whose results hold their operands. A plain assignment has none."""
 
 
 def _copy_apart(record: Any, held: Any) -> Any:
@@ -29,22 +27,27 @@ def _copy_apart(record: Any, held: Any) -> Any:
     return record.copy()
 
 
-def _lower_copy_apart(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    (record, held), kind = args, sig.return_type
+def free_cell(builder: Any, nbytes: int, held: Any) -> Any:
+    """Emit a cell that no pointer in the value `held` leads into."""
     pointers = [builder.ptrtoint(each, _I64) for each in _pointers_in(builder, held)]
     # Cells of whole 16-byte words are aligned for any field.
-    cell_type = ir.ArrayType(ir.VectorType(_I64, 2), -(-kind.size // 16))
+    cell_type = ir.ArrayType(ir.VectorType(_I64, 2), -(-nbytes // 16))
     cells = lasting_cell(builder, ir.ArrayType(cell_type, len(pointers) + 1))
     chosen, *others = (cgutils.gep_inbounds(builder, cells, 0, k) for k in range(len(pointers) + 1))
     for cell in others:
         start, is_taken = builder.ptrtoint(cell, _I64), cgutils.false_bit
         for each in pointers:
-            is_inside = builder.icmp_unsigned("<", builder.sub(each, start), _I64(kind.size))
+            is_inside = builder.icmp_unsigned("<", builder.sub(each, start), _I64(nbytes))
             is_taken = builder.or_(is_taken, is_inside)
         chosen = builder.select(is_taken, chosen, cell)
-    ((_, units, alignment),) = items.read_value(context, builder, record, kind, kind)
-    builder.store(units, builder.bitcast(chosen, units.type.as_pointer()), align=alignment)
-    return builder.bitcast(chosen, record.type)
+    return chosen
+
+
+def _lower_copy_apart(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    (record, held), kind = args, sig.return_type
+    cell = free_cell(builder, kind.size, held)
+    items.write_through(builder, cell, items.read_value(context, builder, record, kind, kind))
+    return builder.bitcast(cell, record.type)
 
 
 def _pointers_in(builder: Any, value: Any) -> Iterator[Any]:
@@ -58,11 +61,11 @@ def _pointers_in(builder: Any, value: Any) -> Iterator[Any]:
 define(_copy_apart, lambda _, record, held: signature(record, record, held), _lower_copy_apart)
 
 
-def _can_point_into_a_record(kind: Any) -> bool:
+def can_point_into_a_record(kind: Any) -> bool:
     if isinstance(kind, types.BaseTuple):
-        return any(map(_can_point_into_a_record, kind))
+        return any(map(can_point_into_a_record, kind))
     if isinstance(kind, types.Optional):
-        return _can_point_into_a_record(kind.type)
+        return can_point_into_a_record(kind.type)
     return isinstance(kind, types.Record | types.Array | types.ArrayIterator)
 
 
@@ -98,13 +101,12 @@ def _check_state(flow: Flow, block: Any, opening: Any, name: str) -> None:
 
 def _holders_of_earlier_records(flow: Flow, block: Any, call: Any, name: str) -> set[str]:
     """Returning one is refused. That follows only the steps that are sure to pass it on."""
-    steps = [s for s in flow.statements if is_a(s, "Assign") and operation_of(s) in _PASSES_ON]
-    if escape := flow.returning(flow.derived([call.target.name], _can_point_into_a_record, steps)):
+    if escape := flow.returning(flow.passed_on(call.target.name)):
         raise TypeError(
             f"{escape.loc.filename}:{escape.loc.line}: a record from {name}() lasts only until its "
             "function returns, so it cannot be returned; return its fields instead"
         )
-    derived = flow.derived([call.target.name], _can_point_into_a_record)
+    derived = flow.derived([call.target.name], can_point_into_a_record)
     return derived & flow.needed_after(block, call)
 
 

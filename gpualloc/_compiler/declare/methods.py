@@ -1,11 +1,14 @@
 """Declaring a container's methods, and the functions that make one in a kernel."""
 
+import contextlib
+import enum
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing import signature
@@ -26,12 +29,25 @@ from ..values.handles import (
     require_target,
 )
 from ..values.simulated_items import WrongShape
-from . import roles
+from . import roles, simulated_places
+from .places import AT_THE_END
 from .roles import Part, Result, Role
 from .types import ContainerType, Site, container_type
 
 _I64 = ir.IntType(64)
 _SHOWN_AS = {"__getitem__": "{}[k]", "__setitem__": "{}[k] = x"}
+
+
+class Effect(enum.Flag):
+    """What a method does to the items that records, vectors and views may point to."""
+
+    NONE = 0
+    GROWS = enum.auto()
+    """A list gains items, at the method's integer or else at its end, and all may move."""
+    SHRINKS = enum.auto()
+    FREES = enum.auto()
+    REPLACES = enum.auto()
+    """It overwrites or removes the item that the method `_find` gives for its integers."""
 
 
 def _role_in(annotation: Any) -> Any:
@@ -44,7 +60,8 @@ class Method:
     template: Any
     """Numba's, once it is bound to a container."""
 
-    def __init__(self, function: Function, work: Function | None) -> None:
+    def __init__(self, function: Function, work: Function | None, effect: Effect) -> None:
+        self.effect = effect
         self.name, self.work, self._signature = function.__name__, work, inspect.signature(function)
         self._parameters = list(self._signature.parameters.values())[1:]
         self.roles: list[Role] = [_role_in(p.annotation) or Role() for p in self._parameters]
@@ -68,6 +85,13 @@ class Method:
                 f"{self.name}() takes a value for each of {columns} columns, not {len(values)}"
             )
         return [*first, join(values) if columns > 1 else values[0]]
+
+    def operands(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Any]:
+        """Of a call's arguments: the integers, and the item to store or None."""
+        (bound := self._signature.bind(None, *args, **named)).apply_defaults()
+        pairs = list(zip(self.roles, bound.args[1:], strict=False))
+        item = next((x for role, x in pairs if role.is_one_item), None)
+        return [x for role, x in pairs if type(role) is Role], item
 
     def typer(self, context: Any, kind: ContainerType, *given: Any) -> Any:
         require_target(context, kind)
@@ -100,23 +124,41 @@ class Method:
     def simulate(self, container: Any, *given: Any, **named: Any) -> Any:
         (bound := self._signature.bind(container, *given, **named)).apply_defaults()
         values = self._gathered(bound.args[1:], len(container._columns), tuple)
-        labels = self._labels(container)
+        arguments = list(zip(self.roles, values, self._labels(container), strict=True))
+        with self._keeping_references(container, *self.operands(given, named)):
+            try:
+                result = self._simulate_from(container, arguments)
+            except WrongShape as error:
+                lost = roles.note_wrong_shape(container._argument._handle.origin, *error.args)
+                if "_lose" in container._methods:
+                    container._lose(lost)
+                result = 0
+            return simulated_places.handed_out(self.result.simulate(container, result))
 
-        def proceed(k: int, *words: Any) -> Any:
-            if k == len(self.roles):
-                return container._run(self.name, self.work, *words) if self.work else words[0]
-            rest = functools.partial(proceed, k + 1, *words)
-            return self.roles[k].simulate(container, values[k], labels[k], rest)
+    def _simulate_from(self, container: Any, arguments: list[Any], *words: Any) -> Any:
+        if not arguments:
+            return container._run(self.name, self.work, *words) if self.work else words[0]
+        role, value, label = arguments[0]
+        rest = functools.partial(self._simulate_from, container, arguments[1:], *words)
+        return role.simulate(container, value, label, rest)
 
-        try:
-            result = proceed(0)
-        except WrongShape as error:
-            roles.note_wrong_shape(container._argument._handle.origin, *error.args)
-            result = 0
-        return self.result.simulate(container, result)
+    @contextlib.contextmanager
+    def _keeping_references(self, container: Any, integers: list[Any], item: Any) -> Iterator[None]:
+        def extent() -> Any:
+            return container._run("view", container._methods["view"].work)
+
+        is_valid = all(isinstance(each, int | np.integer) for each in integers)
+        if Effect.REPLACES in self.effect and container._dtype.kind == "V" and is_valid:
+            simulated_places.rescue(container, container._find(*integers), item)
+        before = extent() if self.effect & ~Effect.REPLACES else None
+        if before and Effect.FREES in self.effect:
+            simulated_places.follow(container, before, (before[0], 0), AT_THE_END)
+        yield
+        if before and Effect.FREES not in self.effect:
+            simulated_places.follow(container, before, extent(), int((*integers, AT_THE_END)[0]))
 
 
-def method(work: Function | None) -> Callable[[F], F]:
+def method(work: Function | None, effect: Effect = Effect.NONE) -> Callable[[F], F]:
     """Declare a method, whose body is only its docstring. Its annotations are `roles`.
 
     The generic device function `work` takes the heap's handle, the container's own words, the size
@@ -125,7 +167,7 @@ def method(work: Function | None) -> Callable[[F], F]:
     """
 
     def declare(function: F) -> F:
-        declared = Method(function, work)
+        declared = Method(function, work, effect)
         KERNELS_CALL.update([work] if work else [])
 
         @functools.wraps(function)

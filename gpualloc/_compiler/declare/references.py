@@ -14,26 +14,29 @@ import operator
 from typing import Any, ClassVar
 
 import numpy as np
-from numba.core import cgutils, types
+from numba.core import types
 from numba.core.extending import lower_builtin
-from numba.core.typing import signature, templates
+from numba.core.typing import templates
 
-from ..link.registry import MEANINGS, define
+from ..link.registry import MEANINGS
 from ..link.signatures import Function
 from ..patches.rewriting import after_inference
 from ..values.dtypes import numba_item
 from ..values.handles import KernelArgument, WordsType, describe, interpreted_handle
 from . import lifetimes  # noqa: F401 - it installs its rewrite
-from .types import ContainerType, Site, container_type, packed
+from .derived import DERIVED, contains
+from .types import ContainerType, container_type, packed
 
-OPERATORS: dict[Any, tuple[str, int]] = {
-    len: ("__len__", 1),
-    bool: ("__bool__", 1),
-    operator.truth: ("__bool__", 1),
-    operator.getitem: ("__getitem__", 2),
-    operator.setitem: ("__setitem__", 3),
+OPERATORS: dict[Any, tuple[str, tuple[int, ...]]] = {
+    len: ("__len__", (1,)),
+    bool: ("__bool__", (1,)),
+    sum: ("sum", (1, 2)),
+    operator.truth: ("__bool__", (1,)),
+    operator.contains: ("__contains__", (2,)),
+    operator.getitem: ("__getitem__", (2,)),
+    operator.setitem: ("__setitem__", (3,)),
 }
-"""The method that each stands for, and the number of its operands."""
+"""The method that each stands for, and the numbers of operands that it takes."""
 _VIEW = "_view"
 
 
@@ -61,6 +64,8 @@ class Reference:
             cls._declaration, cls._title, cls._own_words, cls._holds = cls, title, words, holds
             cls._is_owned = is_owned
             cls._methods = {n: f.declared for n, f in vars(cls).items() if hasattr(f, "declared")}
+            if "__iter__" in cls._methods:
+                cls.__contains__ = contains  # type: ignore[operator]
 
     def __init__(
         self,
@@ -96,25 +101,12 @@ class Reference:
         return result
 
 
-def _has_items(container: Any) -> bool:
-    return len(container) != 0
-
-
-def _lower_has_items(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    return cgutils.is_not_null(builder, Site(context, builder, *sig.args, *args).call("__len__"))
-
-
-define(_has_items, lambda _, kind: signature(types.boolean, kind), _lower_has_items)
-_DERIVED = {"__bool__": ("__len__", _has_items)}
-"""The methods that a container gets with another."""
-
-
 def function_for(kind: Any, name: str) -> Function | None:
     """What a call of the method of this name is compiled as, if the type has one."""
     methods = kind.methods if isinstance(kind, ContainerType) else {}
     if name in methods:
         return methods[name].template.key  # type: ignore[no-any-return]
-    needed, derived = _DERIVED.get(name, ("", None))
+    needed, derived = DERIVED.get(name, ("", None))
     return derived if needed in methods else None
 
 
@@ -134,10 +126,10 @@ class _Methods(templates.AttributeTemplate):  # type: ignore[misc]
         return types.BoundFunction(find_method(kind, name), kind)
 
 
-def _define_operator(symbol: Any, name: str, operands: int) -> None:
+def _define_operator(symbol: Any, name: str, operands: tuple[int, ...]) -> None:
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
         def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
-            if len(args) == operands and (function := function_for(args[0], name)):
+            if len(args) in operands and (function := function_for(args[0], name)):
                 return MEANINGS[function].typer(self.context, *map(types.unliteral, args))
             return None
 
@@ -146,7 +138,8 @@ def _define_operator(symbol: Any, name: str, operands: int) -> None:
         return MEANINGS[function].lower(context, builder, sig, args)
 
     templates.infer_global(symbol)(Template)
-    lower_builtin(symbol, ContainerType, *[types.Any] * (operands - 1))(lower)
+    for count in operands:
+        lower_builtin(symbol, ContainerType, *[types.Any] * (count - 1))(lower)
 
 
 for _symbol, _meaning in OPERATORS.items():

@@ -25,11 +25,14 @@ from .types import ContainerType, Site, container_type
 Proceed = Callable[..., Any]
 BUFFERED_ITEMSIZES = 1, 2, 4, 8
 _I64 = ir.IntType(64)
-note_wrong_shape: Callable[[int, int, int], None]
+note_wrong_shape: Callable[[int, int, int], int]
 
 
-def note_wrong_shapes_by(function: Callable[[int, int, int], None]) -> None:
-    """The device function takes the heap's origin, an array's extent and the right one."""
+def note_wrong_shapes_by(function: Callable[[int, int, int], int]) -> None:
+    """The device function takes the heap's origin, an array's extent and the right one.
+
+    Its result goes to the container's method `_lose`.
+    """
     global note_wrong_shape
     KERNELS_CALL.add(note_wrong_shape := function)
 
@@ -49,7 +52,9 @@ def _if_shapes_fit(site: Site, pairs: list[tuple[Any, int]], emit: Callable[[], 
             builder.store(result, kept := cgutils.alloca_once(builder, result.type))
         with differs:
             origin = builder.ptrtoint(builder.extract_value(site.value, 0), _I64)
-            call(site.context, builder, note_wrong_shape, (origin, found, wanted))
+            lost = call(site.context, builder, note_wrong_shape, (origin, found, wanted))
+            if "_lose" in site.kind.methods:
+                site.call("_lose", lost)
             builder.store(result.type(None), kept)
     return builder.load(kept)
 
@@ -64,6 +69,8 @@ def _on_the_stack(builder: Any, pieces: items.Pieces, nbytes: int) -> Any:
 class Role:
     """An integer, which the work gets as it is."""
 
+    is_one_item = False
+
     def check(self, given: Any, kind: ContainerType, what: str) -> Any:
         """Returns the type to which the argument is cast."""
         require_integer_type(given, what)
@@ -77,6 +84,8 @@ class Role:
 
 
 class _Item(Role):
+    is_one_item = True
+
     def check(self, given: Any, kind: ContainerType, what: str) -> Any:
         items.require_item(given, self._element(kind), what)
         return given

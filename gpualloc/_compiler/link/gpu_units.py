@@ -29,6 +29,7 @@ from numba.cuda.cudadrv import driver, nvrtc, nvvm
 from numba.cuda.descriptor import cuda_target
 
 from ..._base.cache import cached
+from ..._primitives.gpu import BARE_MASK, SOUND_MASK
 from ..patches.table import replace, replaced
 from . import units
 
@@ -297,6 +298,9 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
         super().__init__(*args, **options)
         self._extra: list[str] = []
         self._ptx_cache: dict[Capability, str]
+        self._cubin_cache: dict[Capability, Any]
+        self._cufunc_cache: dict[int, Any]
+        self._max_registers: int | None
         self._llvm_strs: list[str] | None
         Library.too_late_for_nrt |= not getattr(config, "CUDA_ENABLE_NRT", False)
 
@@ -304,12 +308,22 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
     def llvm_strs(self) -> list[str]:
         if self._llvm_strs is None:
             texts = texts_of(self) + self._extra
+            if calls_in(texts):
+                texts = [text.replace(f'"{BARE_MASK}"', f'"{SOUND_MASK}"') for text in texts]
             if not self._lto:
                 texts = with_units(texts)
             if "g" in self._nvvm_options:  # each module is then compiled alone
                 texts = [text.replace("define linkonce_odr", "define weak_odr") for text in texts]
             self._llvm_strs = texts
         return self._llvm_strs
+
+    @functools.cached_property
+    def uses_units(self) -> bool:
+        return any(units.PREFIX in text for text in self.llvm_strs)
+
+    def link_again(self, max_registers: int) -> None:
+        """The code that is loaded stays so, for the launches and graphs that have it."""
+        self._max_registers, self._cubin_cache, self._cufunc_cache = max_registers, {}, {}
 
     def add_linking_file(self, code: Any) -> None:
         if isinstance(code, ExtraModule):
@@ -330,8 +344,7 @@ class Library(codegen.CUDACodeLibrary):  # type: ignore[misc]
 
     def _reduce_class(self) -> type:
         """With `cache=True`, a kernel that does not use gpualloc must not need it to load."""
-        uses_units = any(units.PREFIX in text for text in self.llvm_strs)
-        return Library if uses_units else codegen.CUDACodeLibrary
+        return Library if self.uses_units else codegen.CUDACodeLibrary
 
 
 replace(codegen.JITCUDACodegen, "_library_class", Library)

@@ -15,12 +15,12 @@ from numba.core.typing import templates
 
 from ..._primitives import cpu, gpu
 from ..._primitives.instruction import EMITTERS, Emitter, F
+from ..patches import bool_arrays  # noqa: F401 - it installs its patch
 from . import cpu_units, units
 from .signatures import signature_of, targets_gpu
 
 if not config.ENABLE_CUDASIM:
-    from ..patches import row_stack  # noqa: F401 - they install their hooks
-    from . import gpu_units  # noqa: F401 - they install their hooks
+    from ..patches import large_blocks, row_stack  # noqa: F401 - they install their hooks
 
 T = TypeVar("T")
 Lowering = Callable[[Any, Any, Any, Any], Any]
@@ -118,6 +118,26 @@ def device(function: F) -> F:
     define_typed(function, lower)
     units.register(function)
     return function
+
+
+def call_plain(
+    context: Any, builder: Any, function: Callable[..., Any], sig: Any, args: Any
+) -> Any:
+    """Emit a call of a Python function that raises nothing, compiled for these types."""
+    compiled = context.compile_subroutine(builder, function, sig.replace(pysig=None))
+    return units.call_compiled(context, builder, compiled, args)
+
+
+def plain(result: Any) -> Callable[[F], F]:
+    """Mark such a function, which takes any types and returns this one."""
+
+    def declare(function: F) -> F:
+        def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+            return call_plain(context, builder, function, sig, args)
+
+        return define(function, lambda _, *kinds: templates.signature(result, *kinds), lower)
+
+    return declare
 
 
 def large(function: F, max_copies: int = 4) -> F:

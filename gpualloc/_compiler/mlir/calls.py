@@ -1,6 +1,7 @@
 """Typing and emitting calls of gpualloc's functions, methods and operators, through shims."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from numba_cuda_mlir.lowering_utilities import (
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.typing import signature, templates
 
+from ..declare import places
 from ..declare.references import OPERATORS, find_method, function_for
 from ..declare.types import ContainerType
 from ..link.registry import MEANINGS
@@ -29,10 +31,16 @@ from .values import from_leaves, pack, to_leaves
 Function = Callable[..., Any]
 
 
+def _result_of(shim: shims.Shim, given: Any) -> Any:
+    """A function of `places` gives its first argument anew, so that must keep its very type."""
+    is_anew = shim.function in (places.follow, places.outlive, places.rescue)
+    return given[0] if is_anew else translated(shim.result)
+
+
 def _type_call(context: Any, function: Function, args: Any, kws: Any) -> Any:
     given = MEANINGS[function].bind(args, kws)
     shim = shims.shim_for(function, context, tuple(map(original, given)))
-    return signature(translated(shim.result), *given)
+    return signature(_result_of(shim, given), *given)
 
 
 def _stack_cell(builder: Any, nbytes: int) -> Any:
@@ -57,7 +65,7 @@ def emit_call(builder: Any, function: Function, kinds: list[Any], values: list[A
         llvm.load(leaf, llvm_ptr_add_bytes(room, i64_of(shims.LEAF_BYTES * k)))
         for k, leaf in enumerate(results)
     )
-    kind = translated(shim.result)
+    kind = _result_of(shim, kinds)
     return kind, from_leaves(builder, kind, leaves)
 
 
@@ -112,7 +120,7 @@ def _bind(context: Any, builder: Any, target: Any, container: Any, name: str) ->
     builder.store_var(target, pack(kind, to_leaves(builder, kind, builder.load_var(container))))
 
 
-def _define_operator(symbol: Any, name: str, operands: int) -> None:
+def _define_operator(symbol: Any, name: str, operands: tuple[int, ...]) -> None:
     def find(kind: Any) -> Any:
         found = function_for(getattr(kind, "original", None), name)
         if found is None and isinstance(kind, Argument):  # it must not pass for a tuple
@@ -123,15 +131,15 @@ def _define_operator(symbol: Any, name: str, operands: int) -> None:
         key = symbol
 
         def generic(self, args: Any, kws: Any) -> Any:
-            function = len(args) == operands and find(args[0])
+            function = len(args) in operands and find(args[0])
             return _type_call(self.context, function, args, kws) if function else None
 
     def lower(builder: Any, target: Any, args: Any, kws: Any) -> None:
         _lower(find(builder.get_numba_type(args[0].name)), builder, target, args, kws)
 
     typing_registry.register_global(symbol, types.Function(Template))
-    for owner in (Bridged, Argument):
-        lower_builtin(symbol, owner, *[types.Any] * (operands - 1))(lower)
+    for owner, count in itertools.product((Bridged, Argument), operands):
+        lower_builtin(symbol, owner, *[types.Any] * (count - 1))(lower)
 
 
 class Loop(ArrayIterObject):  # type: ignore[misc]

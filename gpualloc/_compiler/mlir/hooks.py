@@ -12,14 +12,19 @@ from typing import Any
 
 from numba.core import types as own
 from numba_cuda_mlir import cuda
+from numba_cuda_mlir._mlir import ir as mlir
+from numba_cuda_mlir.descriptor import _ArgMarshaller
 from numba_cuda_mlir.extending import refresh_registries, typeof_impl
 from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core import ir, ir_utils, rewrites, untyped_passes
 from numba_cuda_mlir.numba_cuda.typing.typeof import _typeof_cuda_array_interface
 
+from ..._primitives.gpu import BARE_MASK, SOUND_MASK
 from ..link import gpu_units, units
-from ..patches import dead_stores
+from ..link.registry import MEANINGS
+from ..patches import bool_arrays, dead_stores
+from ..patches.large_blocks import too_large
 from ..patches.rewriting import RULES
 from ..patches.table import wrap
 from ..runtime import DeviceNDArray
@@ -28,6 +33,7 @@ from . import calls
 from .translation import Bridged, Iterable, original, translated
 
 _CALL = re.compile(rf"call @({units.PREFIX}\w+)")
+_TOO_MANY_REGISTERS = re.compile("OUT_OF_RESOURCES|too many resources")
 
 
 class _Words(tuple[int, ...]):
@@ -73,12 +79,22 @@ def _typeof_array(array: Any, context: Any) -> Any:
     return _typeof_cuda_array_interface(array.__cuda_array_interface__, context, array.dtype)
 
 
+def _with_own_lane(operation: Any) -> Any:
+    if (
+        operation.name == "llvm.inline_asm"
+        and operation.attributes["asm_string"].value == BARE_MASK
+    ):
+        operation.attributes["asm_string"] = mlir.StringAttr.get(SOUND_MASK, operation.context)
+    return mlir.WalkResult.ADVANCE
+
+
 def _with_units(create: Callable[[Any], Any], lowering: Any) -> Any:
     """A kernel's module has copies of its device functions, so it holds all the calls."""
     options = lowering.targetoptions
     made = Counter(_CALL.findall(str(lowering.mlir_module))) if not options.get("device") else {}
     if not made:
         return create(lowering)
+    lowering.mlir_module.operation.walk(_with_own_lane)
     arch = options["chip"].replace("sm_", "compute_")
     if options.get("debug") or (options.get("_lto_explicit") and not options.get("lto")):
         lowering.link_external_item(cuda.PTXSource(gpu_units.ptx_to_link(made, arch)))
@@ -117,18 +133,31 @@ class _Originals:
 
     def __setitem__(self, name: str, kind: Any) -> None:
         if isinstance(kind, own.BaseTuple):  # of other variables
-            kind = types.Tuple([self._seen[part] for part in kind])
+            kind = types.Tuple([self._seen.get(part) or translated(part) for part in kind])
         self._typemap[name] = translated(kind) if isinstance(kind, own.Type) else kind
 
     def values(self) -> list[Any]:
         return list(map(original, self._typemap.values()))
 
 
+def _is_ours(kind: Any) -> bool:
+    return "gpualloc " in str(kind) or getattr(kind, "typing_key", None) in MEANINGS
+
+
+def _naming_the_largest_block(launch: Callable[..., Any], marshaller: Any, *args: Any) -> Any:
+    try:
+        return launch(marshaller, *args)
+    except Exception as error:
+        if _ARGUMENTS not in marshaller._extensions or not _TOO_MANY_REGISTERS.search(str(error)):
+            raise
+        raise too_large(min(marshaller._dispatcher.get_max_threads_per_block().values())) from None
+
+
 def _add_rule(rule: type) -> None:
     class Rewrite(rule, rewrites.Rewrite):  # type: ignore[misc]
         def __init__(self, state: Any) -> None:
             self._originals = _Originals(state.typemap)
-            self._applies = any("gpualloc " in str(each) for each in state.typemap.values())
+            self._applies = any(map(_is_ours, state.typemap.values()))
             known = {"typingctx": state.typingctx, "calltypes": state.calltypes}
             known["own_typemap"] = state.typemap
             super().__init__(SimpleNamespace(typemap=self._originals, **known))
@@ -145,6 +174,8 @@ typeof_impl.register(DeviceNDArray)(_typeof_array)
 wrap(MLIRLower, "_create_resolved_linker", _with_units)
 wrap(MLIRLower, "lower_getiter_expr_assign", _with_loops)
 wrap(untyped_passes, "rewrite_semantic_constants", _without_counting_words)
+wrap(_ArgMarshaller, "_call_impl", _naming_the_largest_block)
+bool_arrays.allow(types)
 dead_stores.protect(ir_utils, ir)
 for _rule in (_RefuseCaptures, *RULES):
     _add_rule(_rule)

@@ -145,7 +145,8 @@ def _full_name(function: Any) -> str:
 class Shim:
     def __init__(self, meaning: Meaning, given: tuple[Any, ...], sig: Any) -> None:
         self._meaning, self.given, self._signature = meaning, given, sig
-        self.result, function = sig.return_type, meaning.function
+        self.result = sig.return_type
+        self.function = function = meaning.function
         # The primitives that one factory makes share a name, and differ in their order.
         namesakes = [each for each in MEANINGS if _full_name(each) == _full_name(function)]
         key = str([_full_name(function), namesakes.index(function), *map(str, given)])

@@ -98,6 +98,8 @@ def original(kind: Any) -> Any:
         return own.DType(item)
     if isinstance(kind, Method):
         return own.BoundFunction(kind.template.original, kind.this.original)
+    if isinstance(kind, types.Function):
+        return own.Function(kind.templates[0])
     named = {types.none: own.none, types.unicode_type: own.unicode_type}
     return named.get(kind, own.Opaque(str(kind)))
 

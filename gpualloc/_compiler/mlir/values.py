@@ -79,6 +79,8 @@ def from_leaves(builder: Any, kind: Any, leaves: Iterator[Any]) -> Any:
     wanted = builder.get_mlir_type(kind)
     if isinstance(kind, Packed):
         return pack(kind, leaves)
+    if isinstance(kind, types.NestedArray):
+        return [next(leaves) for _ in range(1 + 2 * kind.ndim)][0]  # noqa: RUF015 - take them all
     if isinstance(kind, types.Array):
         data, unit, axes = next(leaves), ArrayStorageLayout(kind).unit_bytes, range(kind.ndim)
         members = [([0], data), ([1], data), ([2], i64_of(0))]

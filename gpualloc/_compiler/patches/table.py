@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 REASONS = {
-    "_library_class": "Links gpualloc's cached code into a kernel.",
+    "_library_class": "Links cached code into a kernel, and makes its `activemask` safe.",
+    "launch": "A kernel with too many registers for its block is linked again with fewer.",
+    "__init__": "A record may have an array of bools.",
+    "size": "Its bools take a byte each.",
     "get_current_device": "While gpualloc compiles its own code, no GPU is needed.",
     "get_call_type": "Meanwhile, remembering operators' types saves a quarter of the time.",
     "row_stack": "numba-cuda 0.30 imports this name, which NumPy 2.5 has dropped.",
     "alias_func_extensions": "A store through a view of a heap must not be deleted as dead.",
     "alias_analysis_extensions": "Nor must a store to a list or its view.",
-    "rewrite_registry": "Keeps records and writers valid, and lets a method be named `view`.",
+    "rewrite_registry": "Keeps records, views and writers valid, and allows a method `view`.",
     # For `parallel=True`, which judges what memory is shared by the names of arrays:
     "run": "Loops that use a heap must not be fused, or have statements moved past them.",
     "_hoist_internal": "A read of a heap must not be lifted out of a loop.",
@@ -26,7 +29,8 @@ REASONS = {
     "CUDA_ENABLE_NRT": "Turns on the runtime that allocates arrays in kernels.",
     "_zero_fill_array_method": "Numba's own stores single bytes, and takes longer than `malloc`.",
     # In numba-cuda-mlir:
-    "_create_resolved_linker": "Links the shims.",
+    "_create_resolved_linker": "Links the shims, and makes `activemask` safe.",
+    "_call_impl": "A block that is too large for a kernel's registers gets a clear error.",
     "lower_getiter_expr_assign": "Lets a kernel loop over a container.",
     "rewrite_semantic_constants": "`len(r)` must not become the number of a container's words.",
 }

@@ -74,12 +74,13 @@ def item_dtype(given: Any, function_name: str, kinds: str = ITEM_KINDS) -> np.dt
 
 
 def numba_item(dtype: np.dtype[Any], function_name: str) -> Any:
+    refusal = f"{function_name}(): Numba's kernels cannot use dtype {dtype}"
+    if not dtype.base.isnative:
+        raise TypeError(f"{refusal}, since its byte order is not this machine's")
     try:
-        if dtype.base.isnative:
-            return numpy_support.from_dtype(dtype)
+        return numpy_support.from_dtype(dtype)
     except (errors.NumbaError, NotImplementedError):
-        pass
-    raise TypeError(f"{function_name}(): Numba's kernels cannot use dtype {dtype}")
+        raise TypeError(refusal) from None
 
 
 def element_type(dtype: Any, function_name: str, kinds: str | None = None) -> Any:

@@ -144,6 +144,12 @@ def write_through(builder: Any, target: Any, pieces: Pieces, start: int = 0) -> 
         builder.store(piece, builder.bitcast(there, piece.type.as_pointer()), align=alignment)
 
 
+def store_in_array(builder: Any, array_type: Any, there: Any, pieces: Pieces) -> None:
+    ((_, piece, alignment),) = pieces
+    there = builder.bitcast(there, piece.type.as_pointer())
+    builder.store(piece, there, align=alignment if array_type.aligned else 1)
+
+
 def read(context: Any, builder: Any, address: Any, element: Any) -> Any:
     """As `get`, at an address that is not 0."""
     if vector_shape(element):

@@ -5,20 +5,21 @@ from typing import Any
 import numpy as np
 
 from ..._compiler.values.dtypes import fingerprint
-from ..._compiler.values.handles import KernelArgument
+from ..._engine.engine import Engine
 from ..._memory import Access, Located
-from ..lists.header import find_list
+from ..lists.header import find_list, require_told_of_losses
 from ..ragged import chunks
 from .gathering import enter_block
+from .inputs import as_array
 from .offsets import Table
 from .packing import pack
 
 
 def gather(
-    memory: Access, h: KernelArgument, epoch: int, addresses: Any, counts: Any, dtype: np.dtype[Any]
+    memory: Access, engine: Engine, addresses: Any, counts: Any, dtype: np.dtype[Any]
 ) -> tuple[Any, Any]:
     addresses = integers(memory, addresses, "addresses")
-    rows, origin = addresses.array.size, h._handle.origin
+    rows, h = addresses.array.size, engine.argument
     if isinstance(counts, int | np.integer):
         counts = np.full(rows, counts)
     counts = integers(memory, counts, "counts")
@@ -30,24 +31,27 @@ def gather(
     item = dtype.itemsize, fingerprint(dtype)
     arguments = h, table, rows, *item, *as_words(addresses), *as_words(counts)
     memory.each(enter_block, rows, *arguments)
-    refusals, address, count, usable = memory.read_words(table, chunks.TIPS // 8)
+    refusals, address, count, has_losses = memory.read_words(table, chunks.TIPS // 8)
     if refusals:
-        cause = f"{count} items of {dtype} pass the end of the {usable} bytes at {address:#x}"
-        if found := find_list(memory, epoch, address, usable):
+        block = engine.keeper.block_around(memory, address)
+        cause = f"{count} items of {dtype} pass the end of the {len(block)} bytes at {address:#x}"
+        if found := find_list(memory, engine.epoch, address, block):
             cause = f"the list at {address:#x} has {found.length} items, not {count}"
             cause = cause if found.holds(dtype) else found.other_dtype(dtype)
-        if usable == 0:
+        elif not block or block.start != address:
             cause = f"{address % (1 << 64):#x} is not the start of a live block of this heap"
         if count < 0:
             cause = f"the count for {address:#x} is {count}"
         raise ValueError(f"cannot gather {refusals} of the {rows} blocks: {cause}")
-    return pack(memory, Table(origin, table, rows, dtype.itemsize), dtype)
+    if has_losses:
+        require_told_of_losses(memory, engine)
+    return pack(memory, Table(h._handle.origin, table, rows, dtype.itemsize), dtype)
 
 
 def integers(memory: Access, given: Any, name: str) -> Located:
     """A host or device array, or a sequence, where the heap's tasks can read it."""
-    on_host = not hasattr(given, "__cuda_array_interface__")
-    array = np.asarray(given) if on_host else memory.locate(given).array
+    array = as_array(memory, given, name)
+    on_host = isinstance(array, np.ndarray)
     if array.ndim != 1:
         raise ValueError(f"{name} must have one dimension, but has the shape {array.shape}")
     if array.dtype.kind not in "iu" and array.size:

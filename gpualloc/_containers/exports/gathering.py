@@ -5,13 +5,13 @@ from ..._compiler.link.registry import device
 from ..._compiler.link.tasks import task
 from ..._core.handle import Handle
 from ..._core.strategy import block_size
-from ..._primitives.atomics import fetch_add_relaxed
+from ..._primitives.atomics import fetch_add_relaxed, store_relaxed
 from ..._primitives.words import load, load_bytes, store
 from ..lists import work as lists
 from ..ragged import chunks
 
-_REFUSALS, _ADDRESS, _COUNT, _USABLE = range(0, 32, 8)
-"""The table's first words: the number of bad blocks, and the details of one."""
+_REFUSALS, _ADDRESS, _COUNT, _LOST = range(0, 32, 8)
+"""The table's first words: the number of bad blocks, the details of one, and any list's losses."""
 
 
 @device
@@ -42,7 +42,9 @@ def enter_block(
     count = integer_at(counts + row * count_stride, count_width)
     usable = block_size(h, address)
     items, limit = address, usable // itemsize if (usable != 0) | (address == 0) else -1
-    if lists.is_list(h.origin, address, usable):
+    if usable == 0 and lists.is_list(h, address):
+        if load(address + lists.LOST) != 0:
+            store_relaxed(table + _LOST, 1)
         items, limit = load(address + lists.DATA), load(address + lists.LENGTH)
         if load(address + lists.ITEM_TYPE) != lists.item_type(itemsize, fingerprint):
             limit = -1
@@ -50,7 +52,6 @@ def enter_block(
         if fetch_add_relaxed(table + _REFUSALS, 1) == 0:
             store(table + _ADDRESS, address)
             store(table + _COUNT, count)
-            store(table + _USABLE, usable)
     else:
         store(chunks.tip_address(table, row), chunks.make_link(h.origin, items, 0))
         store(chunks.base_address(table, rows, row), count)

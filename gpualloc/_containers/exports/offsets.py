@@ -17,9 +17,9 @@ from ..ragged import chunks, slabs
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
 _SPANS = _GROUPS * _SPANS_IN_A_GROUP
-# The scratch memory has each group's sum, these four words, and each span's sum.
-_DROPPED, _OPEN_ROWS, _AN_OPEN_ROW, _HAS_LONG_ROWS, _SPAN_SUMS = range(
-    8 * _GROUPS, 8 * _GROUPS + 40, 8
+# The scratch memory has each group's sum, these five words, and each span's sum.
+_DROPPED, _REFUSAL, _OPEN_ROWS, _AN_OPEN_ROW, _HAS_LONG_ROWS, _SPAN_SUMS = range(
+    8 * _GROUPS, 8 * _GROUPS + 48, 8
 )
 LONG_ROW_BYTES = 2048
 
@@ -34,6 +34,8 @@ class Table(NamedTuple):
 class Sums(NamedTuple):
     total: int
     dropped: int
+    refusal: int
+    """The table's word, as `refusals` writes it."""
     open_rows: int
     """How many rows have a writer that is not closed."""
     an_open_row: int
@@ -102,6 +104,7 @@ def _sum_span(
         store_relaxed(sums + _HAS_LONG_ROWS, 1)
     if thread == 0:
         store(sums + _DROPPED, slabs.all_dropped(table, rows))
+        store(sums + _REFUSAL, load(table + chunks.REFUSAL))
     total = _scan_warp(own, lane, lanes)[1]
     if lane == 0:
         store(sums + _SPAN_SUMS + 8 * number, total)

@@ -12,6 +12,7 @@ from ..ragged import loading
 from . import offsets as running
 from . import packing
 from .gather import as_words, integers
+from .inputs import as_array
 from .offsets import Sums, Table
 from .packing import OFFSETS_DTYPE
 
@@ -27,11 +28,13 @@ class Source(NamedTuple):
 
 
 def source(memory: Access, offsets: Any, values: Any) -> Source:
-    offsets, values = integers(memory, offsets, "offsets"), _as_array(memory, values)
+    offsets, values = integers(memory, offsets, "offsets"), as_array(memory, values, "values")
     if offsets.array.size == 0:
         raise ValueError("offsets is empty, but needs one entry more than there are rows")
     if values.ndim == 0:
         raise ValueError("values must have one dimension, or more for vectors, but has none")
+    if not values.dtype.isnative and isinstance(values, np.ndarray):
+        values = values.astype(values.dtype.newbyteorder("="))
     # This comes before any copy, which would corrupt Python objects.
     dtype, count = item_dtype(np.dtype((values.dtype, values.shape[1:])), "from_csr"), len(values)
     if values.ndim > 1 and isinstance(values, np.ndarray):
@@ -52,12 +55,6 @@ def source(memory: Access, offsets: Any, values: Any) -> Source:
             cause = f"past the end of the {count} values"
         raise ValueError(f"offsets[{k}] is {offset}, which is {cause}")
     return Source(offsets, _without_gaps(memory, memory.locate(values), dtype), dtype, first)
-
-
-def _as_array(memory: Access, given: Any) -> Any:
-    """An object with a NumPy array's attributes, which shares the memory of an array."""
-    on_device = hasattr(given, "__cuda_array_interface__")
-    return memory.locate(given).array if on_device else np.asarray(given)
 
 
 def _has_gaps(array: Any, first_axis: int = 0) -> bool:
@@ -126,7 +123,7 @@ class _Target:
     ) -> None:
         if not any(hasattr(given, each) for each in ("__array__", "__cuda_array_interface__")):
             raise TypeError(f"out's {name} must be an array, not {type(given).__name__}")
-        array = _as_array(memory, given)
+        array = as_array(memory, given, f"out's {name}")
         inner, bases = dtypes[0].shape, [dtype.base for dtype in dtypes]
         if array.dtype not in bases:
             raise TypeError(
@@ -139,7 +136,12 @@ class _Target:
             raise ValueError(
                 f"out's {name} must have a length of at least {length}, not {len(array)}"
             )
-        interface = getattr(given, "__cuda_array_interface__", None) or array.__array_interface__
+        interface = getattr(given, "__cuda_array_interface__", None)
+        if not interface and array.size and not np.may_share_memory(array, np.asarray(given)):
+            raise TypeError(
+                f"out's {name} cannot be filled: {type(given).__name__} gives only a copy"
+            )
+        interface = interface or array.__array_interface__
         address, is_read_only = interface["data"]
         if isinstance(array, np.ndarray) and array.size and array.ctypes.data != address:
             raise TypeError(f"out's {name} are on a GPU, but the heap is in host memory")

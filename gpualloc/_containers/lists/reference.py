@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from numpy.typing import DTypeLike
 
+from ..._compiler.declare import following  # noqa: F401 - it installs its rewrite
 from ..._compiler.declare.iteration import runs
-from ..._compiler.declare.methods import constructor, method
+from ..._compiler.declare.methods import Effect, constructor, method
 from ..._compiler.declare.references import Reference
 from ..._compiler.declare.roles import Item, ItemAt, ItemCopy, Items, View
 from ..._compiler.values.handles import KernelArgument
@@ -17,13 +18,14 @@ class HeapList(Reference, title="heap list", words=1):
     """A growable list in a heap, for one thread at a time. Kernels get one from `heap_list`.
 
     It is a reference, so every copy refers to the same list. Besides its methods it supports
-    `len(items)`, `if items:`, iteration, `items[k]` and `items[k] = x`.
+    `len(items)`, `if items:`, iteration, `x in items`, `sum(items)`, `items[k]` and `items[k] = x`.
+    A record, a vector or a view that was taken from it follows the items when they move.
 
     A negative index counts from the end. An index outside the list reads as zero and writes
     nothing, and `Heap.check()` later raises `InvalidIndexError`.
     """
 
-    @method(work.list_append)
+    @method(work.list_append, Effect.GROWS)
     def append(self, x: Item) -> bool:
         """Add an item at the end. A full list moves its items to a larger block.
 
@@ -38,13 +40,13 @@ class HeapList(Reference, title="heap list", words=1):
             HeapExhaustedError: Later, from `Heap.check()`, if the result was False.
         """
 
-    @method(work.list_extend)
+    @method(work.list_extend, Effect.GROWS)
     def extend(self, items: Items) -> bool:
-        """Add all the items of an array or a list at the end, or none of them.
+        """Add all of some items at the end, or none of them.
 
         Args:
-            items: A 1-d array or a `HeapList`, which may be this list or a slice of its `view()`.
-                Each item is cast as by `append`.
+            items: A 1-d array, a tuple, a row or a `HeapList`, which may be this list or a slice of
+                its `view()`. Each item is cast as by `append`.
 
         Returns:
             True, or False if there was no memory for them. The list is then as it was.
@@ -53,7 +55,7 @@ class HeapList(Reference, title="heap list", words=1):
             HeapExhaustedError: Later, from `Heap.check()`, if the result was False.
         """
 
-    @method(work.list_insert)
+    @method(work.list_insert, Effect.GROWS)
     def insert(self, k: int, x: Item) -> bool:
         """Add an item before the one at index `k`, and move the later ones up.
 
@@ -68,7 +70,7 @@ class HeapList(Reference, title="heap list", words=1):
             HeapExhaustedError: Later, from `Heap.check()`, if the result was False.
         """
 
-    @method(work.list_pop)
+    @method(work.list_pop, Effect.SHRINKS | Effect.REPLACES)
     def pop(self, k: int = -1) -> ItemCopy:
         """Remove an item, and move the later ones down.
 
@@ -87,7 +89,7 @@ class HeapList(Reference, title="heap list", words=1):
 
     @method(work.list_swap)
     def swap(self, i: int, j: int) -> None:
-        """Exchange two items. Unlike `a[i], a[j] = a[j], a[i]`, this is right for records too.
+        """Exchange two items.
 
         Args:
             i: One item's index.
@@ -98,15 +100,15 @@ class HeapList(Reference, title="heap list", words=1):
                 is then changed.
         """
 
-    @method(work.list_clear)
+    @method(work.list_clear, Effect.SHRINKS)
     def clear(self) -> None:
         """Remove every item, and keep the memory for later ones."""
 
     @method(work.list_contents)
     def view(self) -> View:
-        """Return the items as an array, without a copy. It is valid until an item is added."""
+        """Return the items that it has now as an array, without a copy."""
 
-    @method(work.list_free)
+    @method(work.list_free, Effect.FREES)
     def free(self) -> None:
         """Give the list's memory back to the heap. The list may not be used again.
 
@@ -118,13 +120,17 @@ class HeapList(Reference, title="heap list", words=1):
     def __len__(self) -> int: ...
     @method(work.list_item)
     def __getitem__(self, k: int) -> ItemAt: ...
-    @method(work.list_item)
+    @method(work.list_item, Effect.REPLACES)
     def __setitem__(self, k: int, x: Item) -> None: ...
     @runs(work.list_run)
     def __iter__(self) -> Iterator[ItemAt]: ...
+    @method(work.list_find)
+    def _find(self, k: int) -> int: ...
+    @method(work.list_lose)
+    def _lose(self, lost: int) -> None: ...
     @method(work.list_lost)
     def _lost(self) -> int:
-        """How many items it has refused for want of memory."""
+        """How many items it has refused for want of memory, with the flag MISSHAPEN."""
 
 
 @constructor(work.new_list, work.new_list_with_room)

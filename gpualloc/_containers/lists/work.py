@@ -1,8 +1,9 @@
 """A growable list that one thread uses at a time.
 
-A list is the address of a header, which never moves, and so any copy of it stays true:
+A list is an address in a header, which never moves, and so any copy of it stays true. It is not
+the header's start, so that `heap_free` refuses it, and does not leak the items.
 
-    header  | seal | data | length | capacity | dropped | item type |
+    header  | seal | data | length | capacity |  lost   | item type |
                       |
                       v
     block   | items ... |
@@ -24,7 +25,9 @@ from ..._core.strategy import block_size, may_serve, try_malloc
 from ..._primitives.words import load, store
 from .moves import rotate, swap_bytes
 
-SEAL, DATA, LENGTH, _CAPACITY, _DROPPED, ITEM_TYPE, HEADER_BYTES = range(0, 56, 8)
+HEADER_BYTES, BEFORE = 48, GRANULE
+"""The header's size, and how much of it lies before the list's address."""
+SEAL, DATA, LENGTH, _CAPACITY, LOST, ITEM_TYPE = range(-BEFORE, HEADER_BYTES - BEFORE, 8)
 _SEAL_PATTERN = 0x5EA1_7C39_A6D4_1B87
 _FIRST_BYTES, _SECOND_BYTES = 64, 256
 """The smallest sizes of a list's first two blocks. Growing is slow, so 128 is skipped."""
@@ -43,12 +46,11 @@ def item_type(itemsize: int, fingerprint: int) -> int:
     return itemsize << 32 | fingerprint
 
 
-@device
-def is_list(origin: int, address: int, usable: int) -> bool:
-    """Whether there is a list at an address, given the size of the live block there, or 0."""
-    if usable < HEADER_BYTES:
+@generic
+def is_list(h: Handle, address: int) -> bool:
+    if block_size(h, address - BEFORE) < HEADER_BYTES:
         return False
-    return load(address + SEAL) == seal_for(load(origin + report.EPOCH), address)
+    return load(address + SEAL) == seal_for(load(h.origin + report.EPOCH), address)
 
 
 @device
@@ -64,7 +66,7 @@ def _write_header(origin: int, address: int, kind: int, data: int, capacity: int
     store(address + DATA, data)
     store(address + LENGTH, 0)
     store(address + _CAPACITY, capacity)
-    store(address + _DROPPED, 0)
+    store(address + LOST, 0)
     store(address + ITEM_TYPE, kind)
 
 
@@ -90,7 +92,7 @@ def make_list(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
         if block == 0:
             report.note_failure(h.origin, HEADER_BYTES)
             return 0
-        address, nbytes = block, times(itemsize, capacity)
+        address, nbytes = block + BEFORE, times(itemsize, capacity)
         if nbytes == 0:
             break
     kind = item_type(itemsize, fingerprint)
@@ -117,7 +119,7 @@ def new_list_with_room(h: Handle, itemsize: int, fingerprint: int, capacity: int
 @generic
 def list_at(h: Handle, itemsize: int, fingerprint: int, address: int) -> int:
     kind = item_type(itemsize, fingerprint)
-    if is_list(h.origin, address, block_size(h, address)) and load(address + ITEM_TYPE) == kind:
+    if is_list(h, address) and load(address + ITEM_TYPE) == kind:
         return address
     if address != 0:
         report.note(h.origin, report.MISUSE, report.BAD_LIST, address, 0)
@@ -132,7 +134,14 @@ def list_length(h: Handle, address: int, itemsize: int) -> int:
 @generic
 def list_lost(h: Handle, address: int, itemsize: int) -> int:
     """A list that could not be made counts as one item, since its length is unknown."""
-    return load(address + _DROPPED) if address != 0 else 1
+    return load(address + LOST) if address != 0 else 1
+
+
+@generic
+def list_lose(h: Handle, address: int, itemsize: int, lost: int) -> None:
+    if address != 0:
+        total = load(address + LOST) + (lost & ~report.MISSHAPEN)
+        store(address + LOST, total | lost & report.MISSHAPEN)
 
 
 @generic
@@ -142,11 +151,10 @@ def grow_list(h: Handle, address: int, itemsize: int, count: int) -> int:
     smallest = _FIRST_BYTES if length == 0 else _SECOND_BYTES
     capacity = max(2 * length, smallest // itemsize, length + count)
     nbytes = times(itemsize, capacity)
-    is_worth_it = address != 0 and (load(address + _DROPPED) == 0 or may_serve(h, nbytes))
+    is_worth_it = address != 0 and (load(address + LOST) == 0 or may_serve(h, nbytes))
     data = try_malloc(h, nbytes, GRANULE) if is_worth_it else 0
     if data == 0:
-        if address != 0:
-            store(address + _DROPPED, load(address + _DROPPED) + count)
+        list_lose(h, address, itemsize, count)
         report.note_failure(h.origin, nbytes)
         return 0
     old = load(address + DATA)
@@ -164,8 +172,8 @@ large(grow_list, max_copies=3)
 
 @generic
 def list_extend(h: Handle, address: int, itemsize: int, count: int, lost: int) -> int:
-    if (lost != 0) & (address != 0):
-        store(address + _DROPPED, load(address + _DROPPED) + lost)
+    if lost != 0:
+        list_lose(h, address, itemsize, lost)
     if count <= 0:
         return 0
     if address != 0:
@@ -216,6 +224,13 @@ def list_item(h: Handle, address: int, itemsize: int, index: int) -> int:
 
 
 @generic
+def list_find(h: Handle, address: int, itemsize: int, index: int) -> int:
+    """As `list_item`, but it records no misuse."""
+    length = _length_of(address)
+    return list_item(h, address, itemsize, index) if -length <= index < length else 0
+
+
+@generic
 def list_swap(h: Handle, address: int, itemsize: int, i: int, j: int) -> None:
     one = list_item(h, address, itemsize, i)
     other = list_item(h, address, itemsize, j) if one != 0 else 0
@@ -240,13 +255,14 @@ def list_run(h: Handle, address: int, itemsize: int, k: int, scratch: int) -> tu
 def list_clear(h: Handle, address: int, itemsize: int) -> None:
     if address != 0:
         store(address + LENGTH, 0)
-        store(address + _DROPPED, 0)
+        store(address + LOST, 0)
 
 
 @generic
 def end_list(h: Handle, address: int, block: int) -> None:
     """Free a header, and a block unless that is 0."""
     store(address + SEAL, 0)
+    address -= BEFORE
     while address != 0:  # one call of `free`, as in `make_list`
         free(h, address)
         address, block = block, 0
@@ -260,14 +276,14 @@ def dissolve_list(h: Handle, address: int) -> tuple[int, int, int]:
     number of items that it refused.
     """
     data, length = load(address + DATA), load(address + LENGTH)
-    dropped = load(address + _DROPPED)
+    dropped = load(address + LOST)
     end_list(h, address, data if length == 0 else 0)
     return data if length != 0 else 0, length, dropped
 
 
 @generic
 def list_free(h: Handle, address: int, itemsize: int) -> None:
-    if is_list(h.origin, address, block_size(h, address)):
+    if is_list(h, address):
         end_list(h, address, load(address + DATA))
     elif address != 0:
         report.note(h.origin, report.MISUSE, report.BAD_FREE, address, 0)

@@ -27,6 +27,7 @@ from ..._primitives.lanes import active_lanes, ballot, lanes_below, match_any64,
 from ..._primitives.words import store
 from . import chains, chunks, slabs
 from .chunks import COUNT_MASK, OPEN, STARVED, capacity, code_in, count_in, link_in
+from .refusals import refuse
 from .supply import (
     LONGEST_SLAB_ROW,
     count_dropped,
@@ -114,9 +115,9 @@ def push(table: int, rows: int, itemsize: int, row: int, old: int, fresh: int, g
     ):
         tip, seen = seen, cas_release(address, seen, fresh)
     if seen == tip:
-        add_relaxed(base, growth)
         if is_block(fresh):
             fetch_or_relaxed(base, chunks.HAS_BLOCKS)
+        add_relaxed(base, growth)
     return seen == tip
 
 
@@ -276,4 +277,4 @@ def _refuse(origin: int, table: int, rows: int, itemsize: int, row: int, tip: in
         count_dropped(origin, table, rows, 1, itemsize)
     else:
         _set_back(chunks.tip_address(table, row), tip, itemsize)
-        report.note(origin, report.MISUSE, report.BUSY_ROW, row, 0)
+        refuse(origin, table, report.BUSY_ROW, row, 0)

@@ -1,6 +1,6 @@
 """Where a `Ragged` keeps its rows.
 
-    table   | dropped | reusing | sparse | a tip for each row | a base for each row |
+    table   | dropped | reusing | sparse | refusal | a tip for each row | a base for each row |
 
     tip     | offset (37) | OWN (1) | size (4) | STARVED (1) | OPEN (1) | count (20) |
                 |
@@ -20,6 +20,7 @@ OWN the block of a long `extend`. So a table of zeros is a table of empty rows.
 
 One add to a tip returns both the newest chunk and a place in it. The count passes the chunk's
 capacity while the next chunk is awaited. A row's *base* is its length without the tip's count.
+While the tip is OPEN, the base is the length at which the writer began.
 """
 
 from ..._compiler.link.registry import device
@@ -46,7 +47,7 @@ _SMALL_SIZES = 0x7654_3321
 """A table with a digit for each doubling of 100 + a row's bytes, from 64: its next chunk's size."""
 EXACT_HEADER_BYTES = 32
 
-DROPPED, REUSING, SPARSE, TIPS = 0, 8, 16, 32
+DROPPED, REUSING, SPARSE, REFUSAL, TIPS = range(0, 40, 8)
 
 
 @device
@@ -124,9 +125,10 @@ def count_in(tip: int, itemsize: int) -> I32:
 
 @device
 def length_at_rest(table: int, rows: int, itemsize: int, row: int) -> int:
-    """The items in a row that nobody is appending to."""
+    """The items in a row that nobody is appending to, without those of an open writer."""
     base = load(base_address(table, rows, row)) & LENGTH_MASK
-    return base + count_in(load(tip_address(table, row)), itemsize)
+    tip = load(tip_address(table, row))
+    return base + (0 if tip & OPEN else count_in(tip, itemsize))
 
 
 @device

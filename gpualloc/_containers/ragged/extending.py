@@ -20,6 +20,7 @@ from ..._primitives.words import store
 from . import chains, chunks
 from .appending import push
 from .chunks import COUNT_MASK, EXACT_HEADER_BYTES, OWN, code_in, link_in
+from .refusals import refuse
 from .supply import count_dropped, has_dropped
 
 _MOST_CHUNK_BYTES, _MOST_PAUSES = 1008, 256
@@ -91,7 +92,7 @@ def take_room(h: Handle, table: int, rows: int, itemsize: int, row: int, count: 
     sync_lanes(warp)  # passes the leader's acquire on to its party
     room = from_lane(warp, room, lowest_bit(party))
     if room == _BUSY:
-        report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
+        refuse(h.origin, table, report.BUSY_ROW, row, 0)
     elif room == _NO_MEMORY:
         count_dropped(h.origin, table, rows, count, itemsize)
     return room + before * itemsize if room > 0 else 0

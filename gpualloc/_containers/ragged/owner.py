@@ -13,11 +13,13 @@ from ..._compiler.values.dtypes import item_dtype
 from ..._compiler.values.handles import KernelArgument
 from ..._engine.engine import Engine, HeapArgument, require_heap
 from ..._memory import Access, Entry
+from ..._primitives.simulator import in_simulated_kernel
 from ..exports import formats, offsets, targets
 from ..exports.packing import pack
 from ..owner import Owner
 from . import chunks, slabs
 from .reference import RaggedReference
+from .refusals import CODE_BITS
 from .rows import free_each
 
 
@@ -95,7 +97,7 @@ class Ragged(Owner, RaggedReference):
         return _load(h._engine, h, cls, offsets, values)
 
     def __len__(self) -> int:
-        return self._rows
+        return super().__len__() if in_simulated_kernel() else self._rows
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -145,7 +147,7 @@ class Ragged(Owner, RaggedReference):
         """Copy all the rows into one array outside the heap, in compressed sparse row form.
 
         Args:
-            partial: Whether to export the remaining items if some were dropped.
+            partial: Whether to export the remaining items if some were dropped or refused.
             stream: The stream to wait for and work on. The default is to wait for all.
             out: Your own `(offsets, values)` to fill, as contiguous 1-d arrays of any library. The
                 offsets are int64 or int32. The result is then these arrays, cut to size.
@@ -159,6 +161,8 @@ class Ragged(Owner, RaggedReference):
             HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
                 for the result.
             InvalidWriterError: A writer was never closed. The other exports raise this too.
+            MisuseError: Items were refused, as for a row that does not exist, `partial` is False,
+                and `Heap.check()` has not raised that. The other exports raise this too.
             ValueError: An array of `out` is too short. The message gives the length needed.
             TypeError: An array of `out` has another dtype.
 
@@ -178,7 +182,7 @@ class Ragged(Owner, RaggedReference):
         """Copy the rows to the host, as Python lists.
 
         Args:
-            partial: Whether to export the remaining items if some were dropped.
+            partial: Whether to export the remaining items if some were dropped or refused.
             stream: The stream to wait for and work on. The default is to wait for all.
 
         Returns:
@@ -195,7 +199,7 @@ class Ragged(Owner, RaggedReference):
 
         Args:
             strings: Whether each row is UTF-8 text. The dtype must then be uint8.
-            partial: Whether to export the remaining items if some were dropped.
+            partial: Whether to export the remaining items if some were dropped or refused.
             stream: The stream to wait for and work on. The default is to wait for all.
 
         Returns:
@@ -216,7 +220,7 @@ class Ragged(Owner, RaggedReference):
         """Copy the rows to the host, as an Awkward array.
 
         Args:
-            partial: Whether to export the remaining items if some were dropped.
+            partial: Whether to export the remaining items if some were dropped or refused.
             stream: The stream to wait for and work on. The default is to wait for all.
 
         Returns:
@@ -263,6 +267,8 @@ class Ragged(Owner, RaggedReference):
     def _require_fit(self, memory: Access, partial: bool, sums: offsets.Sums) -> None:
         """Raise unless the rows are fit for an export."""
         _require_closed(sums)
+        if sums.refusal and not partial:
+            self._engine.incidents.require_told(memory, *divmod(sums.refusal, 1 << CODE_BITS))
         if sums.dropped:
             self._engine.incidents.acknowledge_failures(memory)
         if sums.dropped and not partial:

@@ -54,14 +54,14 @@ def _next_run(
             word & COUNT_MASK,
             narrow((noted & -RING_WORDS) - RING_WORDS + index),
         )
-    end = chunks.length_at_rest(table, rows, itemsize, row)
-    if k >= end:
+    length = chunks.length_at_rest(table, rows, itemsize, row)
+    if k >= length:
         return 0, 0, narrow(0)
-    last = min(k + _WINDOW_BYTES // itemsize, end - 1)
+    last = min(k + _WINDOW_BYTES // itemsize, length - 1)
     link, start, end, previous = chains.find(
-        origin, load(chunks.tip_address(table, row)), end, last
+        origin, load(chunks.tip_address(table, row)), length, last
     )
-    passed = narrow(0)
+    end, passed = min(end, length), narrow(0)  # an open writer's items may follow
     while start > k:
         if end > start:  # only the window's last piece can have more items than the word holds
             store_local(

@@ -4,7 +4,7 @@
 from collections.abc import Iterator
 
 from ..._compiler.declare.iteration import runs
-from ..._compiler.declare.methods import method
+from ..._compiler.declare.methods import Effect, method
 from ..._compiler.declare.references import Reference
 from ..._compiler.declare.roles import Block, BufferedItem, EachItem, Item, ItemAt, ItemCopy, Items
 from . import reading, rows, writers
@@ -17,10 +17,14 @@ class Row(Reference, title="row", words=2, holds=int):
     def __len__(self) -> int: ...
     @method(rows.row_item)
     def __getitem__(self, k: int) -> ItemAt: ...
-    @method(rows.row_item)
+    @method(rows.row_place, Effect.REPLACES)
     def __setitem__(self, k: int, x: Item) -> None: ...
     @runs(reading.row_run, reading.RING_WORDS)
     def __iter__(self) -> Iterator[ItemAt]: ...
+    @method(rows.row_find)
+    def _find(self, k: int) -> int: ...
+    @method(rows.row_lose)
+    def _lose(self, lost: int) -> None: ...
 
 
 class Writer(Reference, title="row writer", words=2, holds=writers.State):
@@ -35,7 +39,7 @@ class Writer(Reference, title="row writer", words=2, holds=writers.State):
     @method(writers.writer_length)
     def __len__(self) -> int: ...
     @method(writers.writer_lose)
-    def _lose(self, count: int) -> None: ...
+    def _lose(self, lost: int) -> None: ...
 
 
 class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
@@ -49,7 +53,7 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
         device functions, but not returned from the function that opened it. It has:
 
         - `append(x)`, as `Ragged.append`, which returns False if the item was dropped.
-        - `extend(items)`, which appends each item of a 1-d array or a `HeapList`, and returns
+        - `extend(items)`, which appends each item of what `Ragged.extend` takes, and returns
           False if any was dropped.
         - `len(w)`, the number of items that this writer has taken.
         - `close()`, after which the items are the row's. A second call does nothing.
@@ -63,7 +67,8 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
         Raises:
             InvalidRowError: Later, from `Heap.check()`, if there is no such row.
             InvalidWriterError: Later, from `Heap.check()`, if the row had an open writer or an
-                item came after `close()`. Also from the exports, if a writer was never closed.
+                item came after `close()`. Also from the exports, if an item was refused or a
+                writer was never closed.
 
         Example:
             w = r.writer(i)
@@ -77,8 +82,9 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
     def row(self, row: int) -> Row:
         """In a kernel: refer to what earlier launches put in a row, without a copy.
 
-        The result supports `len(items)`, `if items:`, `for x in items`, `items[k]` as `get` and
-        `items[k] = x` as `set`. Iteration is the fast way to read a whole row.
+        The result supports `len(items)`, `if items:`, `for x in items`, `x in items`,
+        `sum(items)`, `items[k]` as `get` and `items[k] = x` as `set`. Iteration is the fast way to
+        read a whole row. A writer's items join the row when it closes.
 
         Args:
             row: The row's number, from 0.
@@ -109,25 +115,26 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
 
         Raises:
             HeapExhaustedError: Later, from `Heap.check()` and the exports, if it was dropped.
-            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+            InvalidRowError: Later, from `Heap.check()` and the exports, if there is no such row.
         """
 
     @method(rows.row_extend)
     def extend(self, row: int, items: Items) -> bool:
-        """In a kernel: add all the items of an array or a list at the end of a row, or none.
+        """In a kernel: add all of some items at the end of a row, or none.
 
         Any number of threads may extend and append to one row at once. The items stay together.
 
         Args:
             row: The row's number, from 0.
-            items: A 1-d array or a `HeapList`. Each item is cast as by `append`.
+            items: A 1-d array, a tuple, a row or a `HeapList`. Each item is cast as by `append`.
+                A list's failed appends count as dropped items.
 
         Returns:
             True, or False if the items were dropped for want of memory or there is no such row.
 
         Raises:
             HeapExhaustedError: Later, from `Heap.check()` and the exports, if they were dropped.
-            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
+            InvalidRowError: Later, from `Heap.check()` and the exports, if there is no such row.
         """
 
     @method(rows.row_pop)
@@ -173,8 +180,9 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
             leaves the row as it was.
 
         Raises:
-            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
-            InvalidStoreError: Later, from `Heap.check()`, if `items` was not live in this heap.
+            InvalidRowError: Later, from `Heap.check()` and the exports, if there is no such row.
+            InvalidStoreError: Later, from `Heap.check()` and the exports, if `items` was not live
+                in this heap.
         """
 
     @method(rows.row_length)
@@ -207,7 +215,7 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
             InvalidIndexError: Later, from `Heap.check()`, if `k` is outside the row.
         """
 
-    @method(rows.row_item)
+    @method(rows.row_place, Effect.REPLACES)
     def set(self, row: int, k: int, x: Item) -> bool:
         """In a kernel: overwrite an item that an earlier launch put in a row.
 
@@ -220,9 +228,13 @@ class RaggedReference(Reference, title="Ragged", words=2, is_owned=True):
             True, or False if there is no such item, in which case nothing is written.
 
         Raises:
-            InvalidRowError: Later, from `Heap.check()`, if there is no such row.
-            InvalidIndexError: Later, from `Heap.check()`, if `k` is outside the row.
+            InvalidRowError: Later, from `Heap.check()` and the exports, if there is no such row.
+            InvalidIndexError: Later, from `Heap.check()` and the exports, if there is no item `k`.
         """
 
     @method(rows.row_count)
     def __len__(self) -> int: ...
+    @method(rows.row_find)
+    def _find(self, row: int, k: int) -> int: ...
+    @method(rows.rows_lose)
+    def _lose(self, lost: int) -> None: ...

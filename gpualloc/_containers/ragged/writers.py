@@ -4,6 +4,9 @@ A writer marks its row's tip OPEN, and keeps the row's state in registers until 
 of 1, 2, 4 or 8 bytes collect in a 16-byte *buffer*, since the GPU's time goes by the number of
 scattered stores and not by their width. An item has its room before it enters the buffer, so one
 that was accepted is never lost.
+
+An append that began before the writer opened may still be writing its item, so a writer stores no
+byte of an earlier one. If that append has yet to add to the row's base, the writer is refused.
 """
 
 from typing import NamedTuple
@@ -21,9 +24,9 @@ from ..._primitives.atomics import (
     store_release,
 )
 from ..._primitives.instruction import I32
-from ..._primitives.integers import count_bits, narrow, shift_in, shift_left, wide_product
-from ..._primitives.lanes import active_lanes, ballot, fence_acq_rel, lanes_below, sync_lanes
-from ..._primitives.words import load, store, store_pair
+from ..._primitives.integers import count_bits, divide, narrow, shift_in, shift_left, wide_product
+from ..._primitives.lanes import active_lanes, ballot, lanes_below, sync_lanes
+from ..._primitives.words import load, store, store_bytes, store_pair
 from . import chains, chunks, slabs
 from .chunks import (
     FIRST_SIZE,
@@ -35,6 +38,7 @@ from .chunks import (
     code_in,
     link_in,
 )
+from .refusals import inherit, is_settled, mark, refuse
 from .supply import (
     LONGEST_SLAB_ROW,
     count_dropped,
@@ -55,12 +59,11 @@ _WARPS_TO_ANOTHER_SHARD = 37
 _FAR_ROWS = _WARPS_TO_ANOTHER_SHARD * _WARP_LANES
 _FIRST_TRIES, _TRIES_APART = 3, 256
 """After that many refusals in a row, a writer seeks memory only at every so many items."""
-_REFUSED = -1
-"""The row of a writer that could not be opened. That has been recorded already."""
 
 
 class State(NamedTuple):
     row: int
+    """For a writer that could not be opened, it is minus the code of that misuse."""
     link: int
     """To the newest piece. It has OPEN until the writer closes."""
     end: int
@@ -69,7 +72,8 @@ class State(NamedTuple):
     """The row's length when the writer was opened."""
     limit: int
     """The address at which that piece's room ends. For buffered items it is a granule's edge.
-    While items are being refused, it is minus their number."""
+    But in a granule with earlier items it is the next item's address, and there is no room.
+    While items are being refused, it is minus a granule for each."""
     low: int
     high: int
     """The buffer: the last 16 bytes, of which those in a part-filled granule are not stored."""
@@ -105,22 +109,38 @@ def _is_long(end: int, itemsize: int) -> bool:
 def _resume(
     origin: int, table: int, rows: int, itemsize: int, row: int, tip: int, home: I32
 ) -> State:
-    fence_acq_rel()  # acquire: the row's last user has finished
-    base, count = load(chunks.base_address(table, rows, row)), chunks.count_in(tip, itemsize)
-    room = capacity(code_in(tip), itemsize)
-    cursor = chains.first_item(origin, tip) + count * itemsize
-    low = high = 0
-    if is_buffered(itemsize) & (cursor & GRANULE - 1 != 0):
-        if cursor & 8:
-            high = load(cursor & -GRANULE)
-        if cursor & 7:
-            low, high = shift_in(low, high, load(cursor & -8), cursor & 7)
-    first = (base & LENGTH_MASK) + count
-    left = narrow(room - count)
-    if (room == 0) | _is_long(base + room, itemsize):  # `small_size_after` does not apply
+    count, room = chunks.count_in(tip, itemsize), capacity(code_in(tip), itemsize)
+    end = load(chunks.base_address(table, rows, row)) + count
+    store_relaxed(chunks.base_address(table, rows, row), end)
+    cursor, left = chains.first_item(origin, tip) + count * itemsize, narrow(room - count)
+    if (room == 0) | _is_long(end + left, itemsize):  # `small_size_after` does not apply
         home = narrow(0)
+    if _is_shared(cursor, itemsize):
+        left = narrow(0)
     limit = cursor + left * itemsize
-    return State(row, link_in(tip) | OPEN, base + room, first, limit, low, high, left, home)
+    return State(row, link_in(tip) | OPEN, end + left, end & LENGTH_MASK, limit, 0, 0, left, home)
+
+
+@device
+def _is_shared(limit: int, itemsize: int) -> bool:
+    """Whether the next item goes into a granule that has earlier ones."""
+    return is_buffered(itemsize) & (limit & GRANULE - 1 != 0)
+
+
+@device
+def _room_after(origin: int, link: int, address: int, itemsize: int) -> I32:
+    end = chunks.address_in(origin, link) + chunks.chunk_bytes(code_in(link) & chunks.SIZE_MASK)
+    return divide(narrow(end - address), itemsize)
+
+
+@device
+def _store_alone(origin: int, itemsize: int, w: State, bits: int) -> State:
+    store_bytes(w.limit, itemsize, bits)
+    cursor, left = w.limit + itemsize, narrow(0)
+    if not _is_shared(cursor, itemsize):
+        left = _room_after(origin, w.link, cursor, itemsize)
+    limit = cursor + left * itemsize
+    return State(w.row, w.link, w.end + 1 + left, w.first, limit, 0, 0, left, w.home)
 
 
 @device
@@ -146,6 +166,11 @@ def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
 
 
 @device
+def _refusals(limit: int) -> int:
+    return max(-limit, 0) // GRANULE
+
+
+@device
 def _count_refusals(origin: int, table: int, rows: int, itemsize: int, row: int, n: int) -> None:
     """At the end of a series of `n` refusals, of which only the first has been counted."""
     if n > 1:
@@ -165,9 +190,10 @@ def writer_open(h: Handle, table: int, rows: int, itemsize: int, row: int) -> St
         room = chunks.slab_capacity(FIRST_SIZE, itemsize) if link != 0 else narrow(0)
         end, limit = wide_product(room, 1), chunks.address_in(h.origin, link) + room * itemsize
         return State(row, link | OPEN, end, 0, limit, 0, 0, room, home)
-    if tip & OPEN == 0:
+    if tip & OPEN == 0 and is_settled(h.origin, table, rows, row, tip):
         return _resume(h.origin, table, rows, itemsize, row, tip, home)
-    return State(_REFUSED, 0, 0, 0, 0, 0, 0, narrow(0), narrow(0))
+    code = report.BUSY_ROW if 0 <= row < rows else report.BAD_ROW
+    return State(-code, 0, 0, 0, 0, 0, 0, narrow(0), narrow(0))
 
 
 @generic
@@ -180,7 +206,7 @@ def add_chunk(
     if link != 0:
         chains.write_header(h.origin, link, previous, start)
         if is_block(link):  # it must be found and freed even if the writer is never closed
-            store(chunks.base_address(table, rows, row), end | HAS_BLOCKS)
+            fetch_or_relaxed(chunks.base_address(table, rows, row), HAS_BLOCKS)
             store_relaxed(chunks.tip_address(table, row), link | OPEN)
     return link
 
@@ -191,8 +217,10 @@ def find_chunk(
 ) -> int:
     """The link to the chunk that follows, with its header written, or 0."""
     if full & OPEN == 0:
-        if row != _REFUSED:
-            report.note(h.origin, report.MISUSE, report.CLOSED_WRITER, row, 0)
+        if row < 0:
+            mark(h.origin, table, -row)
+        else:
+            refuse(h.origin, table, report.CLOSED_WRITER, row, 0)
         return 0
     link = 0
     if not is_hopeless(h, table, rows, itemsize, row, link_in(full), end & LENGTH_MASK):
@@ -225,11 +253,11 @@ def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> tup
                 chains.write_header(h.origin, link, link_in(w.link), w.end)
             end = w.end + wide_product(room, 1)
             return State(w.row, link | OPEN, end, w.first, limit, 0, header, room, w.home), True
-    link, refusals = 0, max(-w.limit, 0)
+    link, refusals = 0, _refusals(w.limit)
     if (refusals < _FIRST_TRIES) | (refusals & _TRIES_APART - 1 == 0):
         link = find_chunk(h, table, rows, itemsize, row, w.link, w.end, refusals)
     if link == 0:
-        limit = -1 - refusals if w.link & OPEN else 0
+        limit = (-1 - refusals) * GRANULE if w.link & OPEN else 0
         return State(w.row, w.link, w.end, w.first, limit, 0, 0, narrow(0), narrow(0)), False
     room, end = capacity(code_in(link), itemsize), w.end
     end |= HAS_BLOCKS if is_block(link) else 0
@@ -244,6 +272,8 @@ def writer_append(
 ) -> tuple[State, int]:
     """Returns 0 if the item is refused. Else it is buffered, or belongs at that address."""
     if w.left == 0:
+        if _is_shared(w.limit, itemsize):
+            return _store_alone(h.origin, itemsize, w, bits), 1
         w, has_room = next_chunk(h, table, rows, itemsize, w)
         if not has_room:
             return w, 0
@@ -259,9 +289,9 @@ def writer_append(
 
 @generic
 def writer_lose(
-    h: Handle, table: int, rows: int, itemsize: int, w: State, count: int
+    h: Handle, table: int, rows: int, itemsize: int, w: State, lost: int
 ) -> tuple[State, int]:
-    add_relaxed(table + chunks.DROPPED, count)
+    inherit(h.origin, table, lost)
     return w, 0
 
 
@@ -271,7 +301,7 @@ def writer_close(h: Handle, table: int, rows: int, itemsize: int, w: State) -> t
     if count_bits(ballot(active_lanes(), is_unused)) > _MOST_EMPTY_LANES and is_unused:
         store_relaxed(table + chunks.SPARSE, 1)
     if w.link & OPEN:
-        _count_refusals(h.origin, table, rows, itemsize, w.row, -w.limit)
+        _count_refusals(h.origin, table, rows, itemsize, w.row, _refusals(w.limit))
         low, high, unstored = w.low, w.high, _unstored(w.left, itemsize)
         if is_buffered(itemsize) & (unstored != 0):
             if unstored <= 8:
@@ -279,9 +309,11 @@ def writer_close(h: Handle, table: int, rows: int, itemsize: int, w: State) -> t
             if unstored != 8:
                 low, high = shift_in(low, high, 0, -unstored & 7)
             store_pair(_cursor(w.limit, w.left, itemsize) - unstored, low, high)
-        room = capacity(code_in(w.link), itemsize)
-        store(chunks.base_address(table, rows, w.row), w.end - room)
-        store_release(chunks.tip_address(table, w.row), link_in(w.link) | room - w.left)
+        count = narrow(capacity(code_in(w.link), itemsize) - w.left)
+        if _is_shared(w.limit, itemsize):
+            count = narrow(count - _room_after(h.origin, w.link, w.limit, itemsize))
+        store(chunks.base_address(table, rows, w.row), w.end - w.left - count)
+        store_release(chunks.tip_address(table, w.row), link_in(w.link) | count)
     closed = State(w.row, 0, w.end - w.left, w.first, 0, 0, 0, narrow(0), narrow(0))
     return closed, w.link & OPEN != 0
 

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from gpualloc import InvalidFreeError, heap, heap_free, heap_list, heap_malloc, heap_view
+from gpualloc import MisuseError, heap, heap_free, heap_list, heap_malloc, heap_view
 
 
 @numba.njit
@@ -29,7 +29,7 @@ with heap.init("4MiB", backend="cpu") as h:
     assert sum_squares(h, 0) == 0  # It pops from an empty list.
     try:
         h.check()
-    except InvalidFreeError:
+    except MisuseError:  # after the changelog's upgrade step
         pass
     else:
         raise AssertionError("the empty pop was missed")

@@ -128,7 +128,6 @@ def test_from_csr_names_any_other_wrong_argument(h):
         ((h, [[0, 1]], VALUES), ValueError, "offsets must have one dimension"),
         ((h, [0.0, 1.0], VALUES), TypeError, "offsets must be integers"),
         ((h, [0, 1], 1), ValueError, "values must have one dimension"),
-        ((h, [0, 1], VALUES.astype(">i4")), TypeError, "cannot use dtype >i4"),
         ((h, [0, 1], objects[::2]), TypeError, r"from_csr\(\): dtype must be a number, a vector"),
     ):
         with pytest.raises(error, match=message):

@@ -236,18 +236,18 @@ def _other_dtype(i, h, out, addresses):
 def test_only_a_live_list_of_the_dtype_is_found(h):
     (p,) = run(_new, h, 0)
     obey(h, p, [(APPEND, 7)])
-    header = h.read(p, 48, np.uint8)
+    header = h.read(p - 16, 48, np.uint8)
     assert run(_other_dtype, h, p)[0] == 0
-    assert obey(h, [0, h.malloc(48), p + 16, -16, p], [(SUM, 0)]) == [[0], [0], [0], [0], [7]]
+    assert obey(h, [0, h.malloc(48) + 16, p - 16, -16, p], [(SUM, 0)]) == [[0], [0], [0], [0], [7]]
     with pytest.raises(ga.InvalidListError, match=r"^4 invalid calls.*no live list of that dtype"):
         h.check()
 
     def as_if_left_behind():
         """A new block with the old header, which is sealed for that block's address."""
         q, words = h.malloc(48), header.view(np.int64).copy()
-        words[0] ^= p ^ q
+        words[0] ^= p ^ q + 16
         h.write(q, words)
-        return q
+        return q + 16
 
     assert obey(h, as_if_left_behind(), [(SUM, 0)]) == [[7]]
     h.reset()

@@ -164,7 +164,7 @@ def test_an_array_of_another_shape_is_refused_and_reported(h):
     table, said = (to_backend(a, h.backend) for a in (TABLE, np.zeros(8, bool)))
     for_each(_give_wrong_shapes, h.backend)(1, h, r, points, table, said)
     assert to_host(said).tolist() == [False] * 7 + [True]
-    assert (r.to_list(), points.to_list()) == ([[], []], [[]])
+    assert (r.to_list(partial=True), points.to_list(partial=True)) == ([[], []], [[]])
     pytest.raises(ga.InvalidShapeError, h.check).match("^7 .*an extent of 2, for a vector of 3")
 
 

@@ -61,14 +61,15 @@ gpualloc.heap_jit(h)
 _LINK_OFFLINE = """
 import re, numpy as np, offline, pytest, gpualloc as ga
 from numba import cuda, types
-from gpualloc._compiler.link import nrt, tasks
+from gpualloc._compiler.link import nrt, tasks, units
 from gpualloc._core import operations
 from gpualloc._compiler.values.handles import KernelArgument
 
 def kernel(out):
     out[0] = np.zeros(out[1], np.int64)[out[2]]
 
-tasks.for_gpu(operations.host_free, (9, 0))  # the package's own kernels do not make it too late
+# The package's own kernels do not make it too late.
+tasks.for_gpu(units.version_of(operations.host_free, "scatter"), (9, 0))
 nrt.enable()
 h = KernelArgument("cuda", "scatter", ga.heap.init("1MiB", backend="cpu")._handle)
 with offline.device((9, 0)):

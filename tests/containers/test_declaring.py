@@ -88,13 +88,14 @@ def _fill(i, r, out, lengths):
 
 
 def test_a_loop_that_drops_its_containers_stays_at_a_steady_size(h, backend):
-    lengths, used = np.full(20 if backend == "simulator" else 3000, 50), []
+    lengths = np.full(20 if backend == "simulator" else 3000, 50)
+    run(_fill, ga.Ragged(h, lengths.size, np.int32), lengths)
+    gc.collect()  # a compiler's frames can hold the first launch's arguments
     for _ in range(6):
         r = ga.Ragged(h, lengths.size, np.int32)
+        assert h.occupancy().live_blocks == 1
         run(_fill, r, lengths)
         r.to_csr()
-        used.append(h.occupancy().used_bytes)
-    assert max(used) < 1.5 * used[0]
     cycle = [r, Tally(h, 5)]
     cycle.append(cycle)
     del r, cycle

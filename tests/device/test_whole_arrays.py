@@ -57,9 +57,9 @@ def _copy_slices(i, a, cuts):
     c = cuts[i]
     target, source = a[i, c[0] : c[1] : c[2], c[3] : c[4]], a[i, c[5] : c[6] : c[7], c[8] : c[9]]
     if c[10] == 0:
-        ga.copy_array(target, source[::-1, :: c[11]])
+        ga.copy_array(target, source[::-1].T[:: c[11]].T)
     else:
-        ga.copy_array(target.T[:: c[11], :], source[:, :] if c[10] == 1 else source.T)
+        ga.copy_array(target.T[:: c[11]], source[:, :] if c[10] == 1 else source.T)
 
 
 def test_a_copy_between_any_overlapping_slices_is_numpys(backend):

@@ -43,10 +43,18 @@ class Iterator(Packed, types.IteratorType):  # type: ignore[misc]
         return translated(self.original.yield_type)
 
 
-class Iterable(Packed, types.IterableType):  # type: ignore[misc]
+class Iterable(Bridged, types.IterableType):  # type: ignore[misc]
     @property
     def iterator_type(self) -> Any:
         return translated(self.original.iterator_type)
+
+
+class _PackedIterable(Packed, Iterable):
+    pass
+
+
+class _IterableArgument(Argument, Iterable):
+    pass
 
 
 class Method(types.BoundFunction):  # type: ignore[misc]
@@ -69,7 +77,8 @@ class _PackedModel(PrimitiveModel):  # type: ignore[misc]
 
 
 register_model(Argument)(TupleModel)
-for _kind in (Packed, Iterator, Iterable, Method):
+register_model(_IterableArgument)(TupleModel)
+for _kind in (Packed, Iterator, _PackedIterable, Method):
     register_model(_kind)(_PackedModel)
 
 _ITEMS = "Boolean", "Number", "NPDatetime", "NPTimedelta", "Record", "NestedArray", "CharSeq"
@@ -120,6 +129,8 @@ def translated(kind: Any) -> Any:
         return numpy_support.from_dtype(own_numpy.as_dtype(kind))
     if kind == own.none:
         return types.none
+    if isinstance(kind, own.IteratorType):
+        return Iterator(kind)
     if isinstance(kind, own.IterableType):
-        return (Iterator if isinstance(kind, own.IteratorType) else Iterable)(kind)
+        return (_IterableArgument if isinstance(kind, Launchable) else _PackedIterable)(kind)
     return (Argument if isinstance(kind, Launchable) else Packed)(kind)

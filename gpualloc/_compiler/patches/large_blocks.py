@@ -28,15 +28,23 @@ def too_large(largest: int) -> GpuAllocError:
     )
 
 
-def _launch(launch: Callable[..., None], kernel: Any, args: Any, grid: Any, *rest: Any) -> None:
-    threads, library = math.prod(rest[0]), kernel._codelibrary
+def _launch(
+    launch: Callable[..., None],
+    kernel: Any,
+    args: Any,
+    griddim: Any,
+    blockdim: Any,
+    *rest: Any,
+    **named: Any,
+) -> None:
+    threads, library = math.prod(blockdim), kernel._codelibrary
     is_in_doubt = _ALWAYS_FITS < threads <= _MOST_THREADS and isinstance(library, Library)
     if is_in_doubt and library.uses_units and threads > kernel.max_threads_per_block:
         served = round_up(threads, _THREADS_AT_ONCE)
         library.link_again(_REGISTERS // served & -_REGISTERS_AT_ONCE)
         if threads > kernel.max_threads_per_block:
             raise too_large(kernel.max_threads_per_block)
-    launch(kernel, args, grid, *rest)
+    launch(kernel, args, griddim, blockdim, *rest, **named)
 
 
 wrap(dispatcher._Kernel, "launch", _launch)

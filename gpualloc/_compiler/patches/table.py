@@ -61,4 +61,5 @@ def replaced(owner: Any, name: str, new: Any) -> Iterator[None]:
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """The wrapper takes the old function first."""
     wrapped = patched(owner, name)
-    setattr(owner, name, functools.wraps(wrapped)(lambda *args: wrapper(wrapped, *args)))
+    new = functools.wraps(wrapped)(lambda *args, **named: wrapper(wrapped, *args, **named))
+    setattr(owner, name, new)

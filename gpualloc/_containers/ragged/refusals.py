@@ -4,7 +4,7 @@ The table's word has the misuse's code in its low byte, and above that the heap'
 at the time. From that the host knows whether `Heap.check()` has told the user since.
 """
 
-from ..._compiler.link.registry import device
+from ..._compiler.link.registry import device, pinned
 from ..._core import report
 from ..._primitives.atomics import add_relaxed, load_relaxed, store_relaxed, store_release
 from ..._primitives.lanes import fence_acq_rel
@@ -16,6 +16,7 @@ CODE_BITS = 8
 @device
 def mark(origin: int, table: int, code: int) -> None:
     """For a misuse that the heap's report has already."""
+    origin, table = pinned((origin, table))
     store_relaxed(table + chunks.REFUSAL, report.misuses(origin) << CODE_BITS | code)
 
 

@@ -57,9 +57,8 @@ class _Function(Flow):
             container = statement.target.name
             method = getattr(self.typemap[container], "methods", {}).get("__setitem__")
             index = statement.index if is_a(statement, "SetItem") else statement.index_var
-            return method and _Change(
-                method.effect, [container], [index.name], statement.value.name
-            )
+            item = statement.value.name
+            return method and _Change(method.effect, [container], [index.name], item)
         if operation_of(statement) != "call":
             return None
         call = statement.value
@@ -112,17 +111,12 @@ class _Function(Flow):
 
     def require_no_stranded_loop(self, block: Any, statement: Any, change: _Change) -> None:
         """numba-cuda-mlir's iterator over an array cannot be given a new address."""
-        is_a_method = method_called(statement, self.typemap) is not None
-        if not (
-            is_a_method and Effect.GROWS in change.effect and hasattr(self._state, "own_typemap")
-        ):
+        method = method_called(statement, self.typemap)
+        if not (method and Effect.GROWS in method.effect):
             return
-        views = self.derived(
-            change.holders, lambda k: _can_lead_to_items(k) or _is_a_foreign_loop(k)
-        )
-        if any(
-            _is_a_foreign_loop(self.typemap[n]) for n in views & self.needed_after(block, statement)
-        ):
+        views = self.derived(change.holders, _can_lead_to_items) & self.suspects
+        loops = self.derived(views, _is_a_foreign_loop) - views
+        if loops and loops & self.needed_after(block, statement):
             raise TypeError(
                 f"{statement.loc.short()}: under numba-cuda-mlir a list cannot grow in a loop over "
                 "its view(); loop over the list itself, or over the view's indices"
@@ -167,6 +161,7 @@ class _KeepReferencesTrue:
     def __init__(self, state: Any) -> None:
         self._state, self._seen = state, set[int]()
         self._flow: _Function | None = None
+        self._has_containers = False
 
     def match(self, function: Any, block: Any, typemap: Any, call_types: Any) -> bool:
         if self._flow is None:

@@ -87,12 +87,8 @@ def _stores(code: CodeType) -> list[tuple[str, str]]:
 def _is_stored_back(value: Any, dtype: np.dtype[Any]) -> bool:
     """A value with no name is in the middle of a swap."""
     names = [(frame, name) for frame, name, other in _variables() if other is value]
-    return not names or any(
-        x == name and getattr(frame.f_locals.get(a), "_dtype", "") is not None
-        and hasattr(frame.f_locals.get(a), "_columns") and frame.f_locals[a]._dtype == dtype
-        for frame, name in names
-        for a, x in _stores(frame.f_code)
-    )  # fmt: skip
+    targets = (f.f_locals.get(a) for f, name in names for a, x in _stores(f.f_code) if x == name)
+    return not names or any(hasattr(a, "_columns") and a._dtype == dtype for a in targets)
 
 
 def rescue(container: Any, item: int, source: Any) -> None:

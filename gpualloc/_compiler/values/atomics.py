@@ -148,7 +148,8 @@ class _RefuseMisalignedParts:
 
     def match(self, function: Any, block: Any, typemap: Any, call_types: Any) -> bool:
         for call in block.find_exprs("call"):
-            if (atomic := getattr(typemap[call.func.name], "typing_key", None)) in _ATOMICS:
+            atomic: Any = getattr(typemap[call.func.name], "typing_key", None)
+            if any(atomic is each for each in _ATOMICS):
                 target: Any = dict(call.kws).get("target") or next(iter(call.args), None)
                 flow = Flow(function, self._state)
                 for statement in flow.statements if target else ():

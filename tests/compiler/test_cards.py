@@ -1,8 +1,6 @@
 """The machine code for each kind of card, most of which the tests never run on."""
 
 import re
-import subprocess
-from importlib import metadata
 
 import numpy as np
 import offline
@@ -13,16 +11,6 @@ from offline import ragged_type
 import gpualloc as ga
 
 CAPABILITIES = [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)]
-
-
-def _instructions(cubin, folder):
-    try:
-        (tool,) = (f for f in metadata.files("nvidia-cuda-nvdisasm") if f.name == "nvdisasm")
-    except metadata.PackageNotFoundError:
-        pytest.skip("needs nvidia-cuda-nvdisasm")
-    (folder / "kernel.cubin").write_bytes(cubin)
-    listing = subprocess.check_output([tool.locate(), "-c", folder / "kernel.cubin"], text=True)
-    return [" ".join(text.split()) for text in re.findall(r"/\*[0-9a-f]{4,}\*/(.*?);", listing)]
 
 
 def _tests_of_masks(instructions):
@@ -57,7 +45,7 @@ def test_every_collective_compares_the_masks_of_all_its_lanes(capability, tmp_pa
     h, circular = offline.gpu_heap_type(), offline.gpu_heap_type(strategy="circular")
     signature = h, ragged_type(h, types.int32), circular, types.int64[::1]
     compiled = offline.compile_kernel(_use_every_collective, signature, capability)
-    sound, unsound = _tests_of_masks(_instructions(compiled.cubin, tmp_path))
+    sound, unsound = _tests_of_masks(offline.instructions(compiled.cubin, tmp_path))
     assert len(sound) > 20 and not unsound
 
 
@@ -71,7 +59,7 @@ def _with_a_bare_mask(values):
 
 def test_the_unsound_form_is_recognised(tmp_path):
     compiled = offline.compile_kernel(_with_a_bare_mask, (types.int64[::1],), (8, 0))
-    assert _tests_of_masks(_instructions(compiled.cubin, tmp_path))[1]
+    assert _tests_of_masks(offline.instructions(compiled.cubin, tmp_path))[1]
 
 
 def _with_a_bare_mask_and_a_heap(h, values):
@@ -85,5 +73,5 @@ _BARE = cuda.jit(_with_a_bare_mask, device=True)
 def test_a_kernel_that_uses_a_heap_has_its_bare_masks_made_sound(tmp_path):
     signature = offline.gpu_heap_type(), types.int64[::1]
     compiled = offline.compile_kernel(_with_a_bare_mask_and_a_heap, signature, (8, 0))
-    sound, unsound = _tests_of_masks(_instructions(compiled.cubin, tmp_path))
+    sound, unsound = _tests_of_masks(offline.instructions(compiled.cubin, tmp_path))
     assert sound and not unsound

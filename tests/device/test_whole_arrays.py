@@ -55,7 +55,8 @@ def test_an_array_can_be_copied_onto_itself_shifted(backend, order):
 
 def _copy_slices(i, a, cuts):
     c = cuts[i]
-    target, source = a[i, c[0] : c[1] : c[2], c[3] : c[4]], a[i, c[5] : c[6] : c[7], c[8] : c[9]]
+    target = a[i][c[0] : c[1] : c[2]].T[c[3] : c[4]].T  # numba-cuda-mlir misreads a step in a tuple
+    source = a[i][c[5] : c[6] : c[7]].T[c[8] : c[9]].T
     if c[10] == 0:
         ga.copy_array(target, source[::-1].T[:: c[11]].T)
     else:

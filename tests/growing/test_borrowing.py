@@ -93,7 +93,9 @@ def test_rows_on_a_loan_are_exported(h, backend):
         assert r.to_list() == [list(range(n)) for n in lengths] and borrowed(h)
 
 
-def test_blocks_stay_where_another_thread_could_launch_but_free_pieces_go(h):
+def test_blocks_stay_where_another_thread_could_launch_but_free_pieces_go(h, backend):
+    if backend == "simulator":
+        pytest.skip("a heap never sees the thread that launches a simulated kernel")
     has_launched, may_end = threading.Event(), threading.Event()
 
     def use():

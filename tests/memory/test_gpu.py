@@ -148,6 +148,7 @@ def test_a_launch_on_another_gpu_is_a_clear_error(monkeypatch):
     monkeypatch.setattr(h._engine.memory, "_context", 1)
     with pytest.raises(ValueError, match=r"on GPU 0, .* launched on another"):
         cuda.jit(_free_all)[1, 1](h, out)
+    monkeypatch.undo()  # dropping the heap uses its context
 
 
 _AFTER_CLOSE = """

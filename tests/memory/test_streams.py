@@ -224,7 +224,7 @@ def test_a_kept_streams_blocks_are_withheld_until_its_work_is_done(how):
     slow, fast = (cupy.cuda.Stream(non_blocking=True) for _ in "ab")
     old = pool.empty(MIB // 2, np.int32, fast if how == "recorded" else slow)
     pool.record_stream(old, slow)
-    assert pool._place.gpu.keeps_every_stream
+    assert pool._location.gpu.keeps_every_stream
     place = old.__cuda_array_interface__["data"]
     with kept_busy(cuda.external_stream(slow.ptr), old[:9]):
         del old
@@ -256,7 +256,7 @@ def test_a_stream_of_another_context_is_waited_for():
         flag[0] = 1
         release.cancel()
     checked(driver.cuStreamSynchronize(stream))
-    assert pool._place.gpu.other_contexts == {int(other)}
+    assert pool._location.gpu.other_contexts == {int(other)}
     assert pool.empty(MIB // 2, np.int32).__cuda_array_interface__["data"] == place
 
 

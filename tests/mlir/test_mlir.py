@@ -1,5 +1,6 @@
 """numba-cuda-mlir. `pytest -m mlir` also runs the tests of kernels' behaviour under it."""
 
+import re
 import sys
 
 import numba
@@ -24,7 +25,9 @@ pytest.importorskip("numba_cuda_mlir")
 from numba_cuda_mlir import cuda
 
 import gpualloc.mlir
+from gpualloc._compiler.declare import places
 from gpualloc._compiler.link import gpu_units
+from gpualloc._compiler.mlir import calls
 from gpualloc._compiler.mlir.shims import shim_for
 
 pytestmark = pytest.mark.xdist_group("mlir")
@@ -205,3 +208,32 @@ def test_a_loop_over_the_view_of_a_list_that_grows_is_refused():
     line = _grow_in_a_loop_over_the_view.__code__.co_firstlineno + 5
     with pytest.raises(TypeError, match=f":{line}: .* loop over the list itself"):
         _compile(_grow_in_a_loop_over_the_view, HEAP)
+
+
+def _extend_in_a_loop(i, h, r):
+    items = ga.heap_list(h, np.int16)
+    for row in range(i):
+        w = r.writer(row)
+        w.extend(items)
+        w.close()
+
+
+def test_no_shim_moves_the_stack_pointer(tmp_path):
+    cubin = _compile(_extend_in_a_loop, HEAP, ragged_type(HEAP, types.int32))
+    instructions = offline.instructions(cubin, tmp_path)
+    assert any("R1, R1," in text for text in instructions)
+    assert [text for text in instructions if re.search(r"MOV\S* R1,", text)] == []
+
+
+def _count_in_a_loop(i, h):
+    queue = ga.heap_list(h, NODE)
+    for node in queue:
+        queue.append((1, 2.0, 3))
+        node.next += 1
+
+
+def test_a_loops_record_is_followed(monkeypatch):
+    called, emit = [], calls.emit_call
+    monkeypatch.setattr(calls, "emit_call", lambda *its: called.append(its[1]) or emit(*its))
+    _compile(_count_in_a_loop, HEAP)
+    assert places.follow in called

@@ -28,6 +28,8 @@ def test_stamps_survive_on_a_heap_kept_nearly_full(backend, strategy, debug):
 def test_stamps_survive_while_the_heap_grows_and_is_trimmed(
     backend, pressure, borrows, monkeypatch
 ):
+    if borrows and backend == "simulator":
+        pytest.skip("its few requests do not outgrow the first piece while the card is full")
     monkeypatch.setattr(growing_keeper, "_SMALLEST_PIECE_BYTES", 1 << 16)
     nbytes = (2 if backend == "simulator" else 16) << 20
     phase = stress.Phase(nbytes, 4096, pressure, grows=True, borrows=borrows)

@@ -33,6 +33,8 @@ class _Change(NamedTuple):
 
 
 def _can_lead_to_items(kind: Any) -> bool:
+    if type(kind) is types.Opaque:  # one of numba-cuda-mlir's, such as the pair from a loop's step
+        return True
     return has_part(kind, lambda part: isinstance(part, types.Record | types.Array | ContainerType))
 
 

@@ -121,7 +121,7 @@ class _BufferedItem(_Item):
     def simulate_put(self, value: Any, proceed: Proceed) -> Any:
         if value.nbytes not in BUFFERED_ITEMSIZES:
             return super().simulate_put(value, lambda: proceed(0))
-        return proceed(int.from_bytes(value.tobytes(), "little")) != 0
+        return proceed(int.from_bytes(value.tobytes(), "little", signed=value.nbytes == 8)) != 0
 
 
 class _Key(_Item):

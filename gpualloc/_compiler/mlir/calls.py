@@ -44,7 +44,7 @@ def _type_call(context: Any, function: Function, args: Any, kws: Any) -> Any:
 
 
 def _stack_cell(builder: Any, nbytes: int) -> Any:
-    with builder.alloca_insertion_point():
+    with ir.InsertionPoint.at_block_begin(builder.mlir_funcOp.entry_block):  # before any call
         words = i64_of(nbytes // 8 + 1)
         return llvm.alloca(llvm.PointerType.get(), words, mlir_types.i64(), alignment=16)
 

@@ -127,7 +127,11 @@ def _to_leaves(context: Any, builder: Any, kind: Any, value: Any) -> Iterator[An
 
 class _Builder(ir.IRBuilder):  # type: ignore[misc]
     def __init__(self, entry: Any, target_data: Any) -> None:
+        # Stack space gets a block of its own. After a call that is inlined it would no longer be in
+        # the first block, and ptxas 13.0 misaligns the stack of a kernel that then resizes it.
         super().__init__(entry.append_basic_block())
+        self.branch(body := entry.append_basic_block())
+        self.position_at_end(body)
         self._cells, self._target_data = iter(entry.args[-CELLS:]), target_data
 
     def lend_cell(self, kind: Any) -> Any:

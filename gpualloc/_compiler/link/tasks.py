@@ -37,10 +37,10 @@ def task(function: F) -> F:
 
 def version_for(function: Function, arguments: Iterable[int | KernelArgument]) -> Function:
     """A generic task's, for the heap among its arguments."""
-    if function not in units.GENERIC:
-        return function
-    kind = next(each._kind for each in arguments if isinstance(each, KernelArgument))
-    return units.version_of(function, kind)
+    for each in arguments if function in units.GENERIC else ():
+        if isinstance(each, KernelArgument):
+            return units.version_of(function, each._kind)
+    return function
 
 
 def as_words(arguments: Iterable[int | KernelArgument]) -> list[int]:

@@ -1,5 +1,6 @@
 """The dtypes that a heap can hold."""
 
+import contextlib
 import math
 import zlib
 from typing import Any
@@ -13,6 +14,8 @@ from .handles import describe
 
 ITEM_KINDS, RECORD_KIND = "biufcmMV", "V"
 _VECTOR_KINDS = "iufc"
+_NUMBERS = {dtype: numpy_support.from_dtype(dtype) for dtype in map(np.dtype, "?bBhHiIlLfdFD")}
+"""They need no further check, which matters to a loop that makes a container in each step."""
 
 
 def element_dtype(given: Any) -> np.dtype[Any]:
@@ -64,6 +67,8 @@ def item_dtype(given: Any, function_name: str, kinds: str = ITEM_KINDS) -> np.dt
         dtype = numpy_support.as_dtype(given) if isinstance(given, types.Type) else np.dtype(given)
     except (TypeError, errors.NumbaError):
         raise _not_a_dtype(function_name, repr(given)) from None
+    if dtype in _NUMBERS and dtype.kind in kinds:
+        return dtype
     is_vector = kinds != RECORD_KIND and dtype.base.kind in _VECTOR_KINDS
     is_usable = dtype.kind in kinds and (dtype.kind != "V" or dtype.names or is_vector)
     if not is_usable or dtype.itemsize == 0:
@@ -74,13 +79,13 @@ def item_dtype(given: Any, function_name: str, kinds: str = ITEM_KINDS) -> np.dt
 
 
 def numba_item(dtype: np.dtype[Any], function_name: str) -> Any:
-    refusal = f"{function_name}(): Numba's kernels cannot use dtype {dtype}"
-    if not dtype.base.isnative:
-        raise TypeError(f"{refusal}, since its byte order is not this machine's")
-    try:
-        return numpy_support.from_dtype(dtype)
-    except (errors.NumbaError, NotImplementedError):
-        raise TypeError(refusal) from None
+    if (number := _NUMBERS.get(dtype)) is not None:
+        return number
+    with contextlib.suppress(errors.NumbaError, NotImplementedError):
+        if dtype.base.isnative:
+            return numpy_support.from_dtype(dtype)
+    cause = ", since its byte order is not this machine's" * (not dtype.base.isnative)
+    raise TypeError(f"{function_name}(): Numba's kernels cannot use dtype {dtype}{cause}")
 
 
 def element_type(dtype: Any, function_name: str, kinds: str | None = None) -> Any:

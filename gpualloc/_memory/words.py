@@ -16,7 +16,7 @@ class Words:
         self.address, self._kept = ctypes.addressof(self.array), list[Any]()
 
     def __getitem__(self, offset: int) -> int:
-        return self.array[offset >> 3]  # type: ignore[no-any-return]
+        return self.array[offset >> 3]
 
     def __setitem__(self, offset: int, word: int) -> None:
         self.array[offset // 8] = word

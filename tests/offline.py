@@ -2,13 +2,10 @@
 
 import contextlib
 import re
-import subprocess
 from dataclasses import dataclass
-from importlib import metadata
 from types import SimpleNamespace
 from unittest import mock
 
-import pytest
 from cuda.core import LinkerOptions
 from numba import cuda
 
@@ -116,13 +113,3 @@ def compile_under_mlir(kernel, signature, capability=(9, 0)):
 
 def registers_in(cubin):
     return max(count[0] for count in _REGISTER_COUNT.findall(cubin))
-
-
-def instructions(cubin, folder):
-    try:
-        (tool,) = (f for f in metadata.files("nvidia-cuda-nvdisasm") if f.name == "nvdisasm")
-    except metadata.PackageNotFoundError:
-        pytest.skip("needs nvidia-cuda-nvdisasm")
-    (folder / "kernel.cubin").write_bytes(cubin)
-    listing = subprocess.check_output([tool.locate(), "-c", folder / "kernel.cubin"], text=True)
-    return [" ".join(text.split()) for text in re.findall(r"/\*[0-9a-f]{4,}\*/(.*?);", listing)]

@@ -2,6 +2,7 @@
 
 import re
 
+import machine_code
 import numpy as np
 import offline
 import pytest
@@ -45,7 +46,7 @@ def test_every_collective_compares_the_masks_of_all_its_lanes(capability, tmp_pa
     h, circular = offline.gpu_heap_type(), offline.gpu_heap_type(strategy="circular")
     signature = h, ragged_type(h, types.int32), circular, types.int64[::1]
     compiled = offline.compile_kernel(_use_every_collective, signature, capability)
-    sound, unsound = _tests_of_masks(offline.instructions(compiled.cubin, tmp_path))
+    sound, unsound = _tests_of_masks(machine_code.instructions(compiled.cubin, tmp_path))
     assert len(sound) > 20 and not unsound
 
 
@@ -59,7 +60,7 @@ def _with_a_bare_mask(values):
 
 def test_the_unsound_form_is_recognised(tmp_path):
     compiled = offline.compile_kernel(_with_a_bare_mask, (types.int64[::1],), (8, 0))
-    assert _tests_of_masks(offline.instructions(compiled.cubin, tmp_path))[1]
+    assert _tests_of_masks(machine_code.instructions(compiled.cubin, tmp_path))[1]
 
 
 def _with_a_bare_mask_and_a_heap(h, values):
@@ -73,5 +74,5 @@ _BARE = cuda.jit(_with_a_bare_mask, device=True)
 def test_a_kernel_that_uses_a_heap_has_its_bare_masks_made_sound(tmp_path):
     signature = offline.gpu_heap_type(), types.int64[::1]
     compiled = offline.compile_kernel(_with_a_bare_mask_and_a_heap, signature, (8, 0))
-    sound, unsound = _tests_of_masks(offline.instructions(compiled.cubin, tmp_path))
+    sound, unsound = _tests_of_masks(machine_code.instructions(compiled.cubin, tmp_path))
     assert sound and not unsound

@@ -3,6 +3,7 @@
 import re
 import sys
 
+import machine_code
 import numba
 import numpy as np
 import offline
@@ -220,7 +221,7 @@ def _extend_in_a_loop(i, h, r):
 
 def test_no_shim_moves_the_stack_pointer(tmp_path):
     cubin = _compile(_extend_in_a_loop, HEAP, ragged_type(HEAP, types.int32))
-    instructions = offline.instructions(cubin, tmp_path)
+    instructions = machine_code.instructions(cubin, tmp_path)
     assert any("R1, R1," in text for text in instructions)
     assert [text for text in instructions if re.search(r"MOV\S* R1,", text)] == []
 

@@ -103,15 +103,18 @@ class Incidents:
             )
 
     def has_untold_failures(self, memory: Access) -> bool:
-        told = self.raised.get(report.FAILURES, _NONE).total, self._told.get(report.FAILURES, 0)
-        return self.total(memory, report.FAILURES) > max(told)
+        return self.total(memory, report.FAILURES) > self._known(report.FAILURES)
+
+    def _known(self, tally: int) -> int:
+        """How many of its incidents the user has learnt of in any way."""
+        return max(self.raised.get(tally, _NONE).total, self._told.get(tally, 0))
 
     def take_untold(self, memory: Access, explain: Callable[[int], str]) -> list[GpuAllocError]:
         """An error for each tally with incidents that nothing has reported."""
         record, untold = self._record(memory), []
         for tally in TALLIES:
             found, old = report.parse(record, tally), self.raised.get(tally, _NONE)
-            if found.total > max(old.total, self._told.get(tally, 0)):
+            if found.total > self._known(tally):
                 untold.append(_error(tally, found, old, explain))
                 self._told[tally] = found.total
         return untold

@@ -162,15 +162,14 @@ def _holds_one_of(kind: Any, scalars: set[Any]) -> bool:
 class _KeepReferencesTrue:
     def __init__(self, state: Any) -> None:
         self._state, self._seen = state, set[int]()
+        self._has_containers = any(map(_is_container, state.typemap.values()))
         self._flow: _Function | None = None
-        self._has_containers = False
 
     def match(self, function: Any, block: Any, typemap: Any, call_types: Any) -> bool:
-        if self._flow is None:
-            self._flow = _Function(function, self._state)
-            self._has_containers = any(map(_is_container, typemap.values()))
-        flow = self._flow
-        for statement in block.body if self._has_containers else ():
+        if not self._has_containers:
+            return False
+        flow = self._flow = self._flow or _Function(function, self._state)
+        for statement in block.body:
             if id(statement) in self._seen:
                 continue
             self._seen.add(id(statement))

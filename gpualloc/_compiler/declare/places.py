@@ -22,7 +22,7 @@ from ..values import items
 from ..values.arrays import size_of
 from ..values.dtypes import vector_shape
 from .lifetimes import free_cell
-from .sequences import is_list
+from .sequences import extent_of, is_list
 from .types import Site
 
 _I64 = ir.IntType(64)
@@ -85,10 +85,6 @@ def _lists(context: Any, builder: Any, kind: Any, value: Any) -> list[Site]:
     if isinstance(kind, types.BaseTuple):
         return [s for m in _members(builder, kind, value) for s in _lists(context, builder, *m)]
     return [Site(context, builder, kind, value)] * is_list(kind)
-
-
-def _extent(site: Site) -> list[Any]:
-    return list(cgutils.unpack_tuple(site.builder, site.run(site.kind.methods["view"].work)))
 
 
 def _repointed(builder: Any, value: Any, change: Callable[[Any], Any]) -> Any:
@@ -154,7 +150,7 @@ def has_references(kind: Any) -> bool:
 
 
 def _lower_extents(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    words = [w for site in _lists(context, builder, *sig.args, *args) for w in _extent(site)]
+    words = [w for site in _lists(context, builder, *sig.args, *args) for w in extent_of(site)]
     return context.make_tuple(builder, sig.return_type, words)
 
 
@@ -162,14 +158,14 @@ def _lower_follow(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     value, holder, before, at, held = (*args, None)[:5]
     words = cgutils.unpack_tuple(builder, before)
     for k, site in enumerate(_lists(context, builder, sig.args[1], holder)):
-        both = [*words[2 * k : 2 * k + 2], *_extent(site)]
+        both = [*words[2 * k : 2 * k + 2], *extent_of(site)]
         value = _follow(site, sig.args[0], value, both, at, held)
     return _borrowed(context, builder, sig.return_type, value)
 
 
 def _lower_outlive(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     (site,) = _lists(context, builder, sig.args[1], args[1])
-    data, length = _extent(site)
+    data, length = extent_of(site)
     both = [data, length, data, _I64(0)]
     value = _follow(site, sig.args[0], args[0], both, _I64(AT_THE_END), args[2])
     return _borrowed(context, builder, sig.return_type, value)

@@ -108,22 +108,18 @@ class Sequence:
         if self._rows is not None or not is_list(target.kind):
             yield
             return
-        before = extent_of(target)
+        builder, pointer, (old, length) = self._builder, self._array.data, extent_of(target)
         yield
-        self._array.data = moved(self._builder, self._array.data, before, extent_of(target)[0])
+        offset = builder.sub(builder.ptrtoint(pointer, _I64), old)
+        nbytes = builder.mul(length, size_of(self._context, target.kind.element))
+        there = builder.inttoptr(builder.add(extent_of(target)[0], offset), pointer.type)
+        is_part = builder.icmp_unsigned("<", offset, nbytes)
+        self._array.data = builder.select(is_part, there, pointer)
 
 
-def extent_of(site: Site) -> tuple[Any, Any]:
-    """Emit the address of a list's items, and their bytes."""
-    view = cgutils.create_struct_proxy(array_of(site.kind.element))(*site[:2], site.call("view"))
-    return site.builder.ptrtoint(view.data, _I64), site.builder.mul(view.nitems, view.itemsize)
-
-
-def moved(builder: Any, pointer: Any, before: tuple[Any, Any], now: Any) -> Any:
-    """Emit where a pointer leads once the items that had the extent `before` are at `now`."""
-    offset = builder.sub(builder.ptrtoint(pointer, _I64), before[0])
-    there = builder.inttoptr(builder.add(now, offset), pointer.type)
-    return builder.select(builder.icmp_unsigned("<", offset, before[1]), there, pointer)
+def extent_of(site: Site) -> list[Any]:
+    """Emit the address of a list's items, and their number."""
+    return list(cgutils.unpack_tuple(site.builder, site.run(site.kind.methods["view"].work)))
 
 
 def simulated_sequence(given: Any, element: Any, what: str) -> tuple[NDArray[Any], int]:

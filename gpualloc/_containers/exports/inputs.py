@@ -26,7 +26,7 @@ def on_the_host(given: Any, name: str) -> NDArray[Any]:
     if np.any(nulls() if callable(nulls) else nulls) or (is_nullable and given.isna().any()):
         raise _has_missing_items(name)
     array = np.asanyarray(given)
-    if any(np.ma.getmask(array).tobytes()):
+    if True in np.ma.getmask(array).tobytes():  # a record's mask has a byte for each field
         raise _has_missing_items(name)
     return np.asarray(array)
 

@@ -27,7 +27,9 @@ _TABLES = {
     "cpp": ["cpp"],
     "mlir": ["mlir"],
     "plot": ["heap_plot"],
-    "rows": ["whole_programs"],  # It ends with a profiler, after which launches stay slower.
+    # These end with a profiler, after which launches stay slower. So run each by itself.
+    "collect": ["collecting"],
+    "rows": ["whole_programs"],
 }
 PARTS = ("times", "built-in", "costs", "scaling", "space", "traces", *_TABLES)
 

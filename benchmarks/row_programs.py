@@ -97,6 +97,25 @@ def _factors(keep):
     return scan
 
 
+def small(keep):
+    def scan(i, out, at, inputs):
+        (x,) = inputs
+        for j in range(351):
+            if x[(7 * i + j) % 65536] < 0.15:
+                keep(out, at, j)
+                at += 1
+        return at
+
+    return scan
+
+
+SMALL_ROWS = 1024, 10_240, 102_400
+
+
+def small_input(rows):
+    return (np.random.default_rng(0).random(65536, np.float32),)
+
+
 def _points(rows):
     return neighbours.sort_into_cells(neighbours.clustered_points(rows), RADIUS)
 
@@ -211,7 +230,7 @@ def put(values, at, x):
     values[at] = x
 
 
-def _append(items, at, x):
+def append(items, at, x):
     items.append(x)
 
 
@@ -322,9 +341,9 @@ def _hand_tuned(job, h, steps):
 
 WRITER, APPEND, STORE = "writer", "r.append", "heap_list and r.store"
 _ONE_PASS = {
-    WRITER: (_writing, _append),
+    WRITER: (_writing, append),
     APPEND: (_appending, _append_to_row),
-    STORE: (_storing, _append),
+    STORE: (_storing, append),
 }
 
 

@@ -22,6 +22,7 @@ from ._base.errors import (
     InvalidWriterError,
     MisuseError,
     NoDeviceError,
+    OutputTooShortError,
     WrongHeapError,
 )
 from ._containers.lists.reference import HeapList, heap_list, heap_list_at
@@ -40,6 +41,7 @@ from ._device.blocks import (
     heap_view,
 )
 from ._device.whole_arrays import copy_array, sort_array
+from ._heap.collecting import collect
 from ._heap.heap import Heap
 from ._heap.heap_jit import heap_jit
 from ._pool.pool import Pool
@@ -68,12 +70,14 @@ __all__ = [
     "MisuseError",
     "NoDeviceError",
     "Occupancy",
+    "OutputTooShortError",
     "Pool",
     "PoolStats",
     "Ragged",
     "SizeClassUse",
     "WrongHeapError",
     "atomic",
+    "collect",
     "copy_array",
     "heap",
     "heap_address",

@@ -7,12 +7,14 @@ from types import SimpleNamespace
 from unittest import mock
 
 from cuda.core import LinkerOptions
-from numba import cuda
+from numba import cuda, types
 
 from gpualloc import Heap, Ragged
 from gpualloc._compiler.declare.types import container_type
+from gpualloc._compiler.link.signatures import numba_type
 from gpualloc._compiler.link.units import APART, GENERIC, SYMBOLS
 from gpualloc._compiler.values.handles import heap_type
+from gpualloc._containers.collect.books import Job
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(.)\0\0\0", re.DOTALL)
 """A cubin's note of a function's registers. The linker's log leaves out those of its callees."""
@@ -99,6 +101,14 @@ def compile_kernel(function, signature, capability=(9, 0), **options):
         stack_bytes=largest(r"(\d+) bytes stack frame"),
         library=library,
     )
+
+
+def compile_collector(collector, heap, arguments, capability=(9, 0)):
+    """The kernel that runs its rows."""
+    with device(capability):
+        kernel = collector._kernel.for_gpu
+    signature = heap, numba_type(Job), types.Tuple(arguments)
+    return compile_kernel(kernel.py_func, signature, capability)
 
 
 def compile_under_mlir(kernel, signature, capability=(9, 0)):

@@ -70,6 +70,10 @@ class InvalidWriterError(MisuseError):
     """A writer was used after `close()` or never closed, or another call changed its row."""
 
 
+class OutputTooShortError(MisuseError, ValueError):
+    """An export with `count=` had more items or rows than its `out=` has room for."""
+
+
 class WrongHeapError(MisuseError):
     """CUDA C++ code got a heap of another kind than it was linked for.
 

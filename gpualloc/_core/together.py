@@ -8,7 +8,7 @@ from .._compiler.link.registry import device
 from .._compiler.values.bulk import copy, fill, shared_copy
 from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, lowest_bit, narrow
-from .._primitives.lanes import active_lanes, ballot, lanes_below, shuffle, sync_lanes
+from .._primitives.lanes import WHOLE_WARP, active_lanes, ballot, from_below, lane_number, lanes_below, shuffle, sync_lanes, warp_size
 from .._primitives.words import store_pair
 from .handle import GRANULE
 
@@ -21,6 +21,35 @@ def from_lane(warp: I32, value: int, lane: I32) -> int:
     """As `shuffle`, for 64 bits."""
     high = shuffle(warp, narrow(value >> 32), lane)
     return high << 32 | shuffle(warp, narrow(value), lane) & 0xFFFF_FFFF
+
+
+@device
+def running_sum(value: int) -> tuple[int, int]:
+    """For a whole warp: the sum of its values up to the caller's, and of them all."""
+    distance = narrow(1)
+    while distance < warp_size():
+        high = from_below(narrow(value >> 32), distance)
+        value += high << 32 | from_below(narrow(value), distance) & 0xFFFF_FFFF
+        distance = narrow(2 * distance)
+    return value, from_lane(WHOLE_WARP, value, warp_size() - 1)
+
+
+@device
+def running_sum32(value: I32) -> tuple[I32, I32]:
+    distance = narrow(1)
+    while distance < warp_size():
+        value, distance = narrow(value + from_below(value, distance)), narrow(2 * distance)
+    return value, shuffle(WHOLE_WARP, value, warp_size() - 1)
+
+
+@device
+def largest(value: I32) -> I32:
+    """Of a whole warp's values."""
+    distance = narrow(1)
+    while distance < warp_size():
+        other = shuffle(WHOLE_WARP, value, lane_number() ^ distance)
+        value, distance = other if other > value else value, narrow(2 * distance)
+    return value
 
 
 @device

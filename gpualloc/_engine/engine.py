@@ -59,7 +59,7 @@ class Engine:
         kind = kind_name(shape.strategy, shape.debug, self.growing is not None)
         self.argument = KernelArgument(backend, kind, self.keeper.handle)
         self.lock = self._lock = threading.RLock()
-        self._loans = Loans(self.growing, self.lock) if self.growing else None
+        self._loans = Loans(self.growing) if self.growing else None
         self._abandoned: deque[tuple[Call, int]] = deque()
         self._holdings, self._orphans = set[Holding](), deque[Holding]()
         """The second are those whose owners have gone."""
@@ -98,6 +98,10 @@ class Engine:
         memory, growing = self.memory, self.growing
         if growing:
             growing.before_launch()
+        if entry in (Entry.QUEUED, Entry.QUEUED_LAST):
+            if self._loans is not None:
+                self._loans.before_launch()
+            return memory.access(stream, entry)
         is_unsettled = growing is not None and not growing.is_settled
         # A kernel on any stream may still be using an orphan.
         orphans = len(self._orphans) if stream is None else 0

@@ -53,6 +53,19 @@ _MISUSES = {
         errors.WrongHeapError,
         "from C++ that was linked for another strategy or debug setting, or for fixed heaps",
     ),
+    report.SHORT_OUT: (
+        errors.OutputTooShortError,
+        "an export whose out= needed a length of {1}, but had room for {2} items",
+    ),
+    report.BAD_ROW_COUNT: (
+        errors.OutputTooShortError,
+        "collect with n = {1}, where out= has room for 0 to {2} rows",
+    ),
+    report.RAISED: (errors.MisuseError, "an exception that a collected function raised in row {1}"),
+    report.LONG_ROW: (
+        errors.MisuseError,
+        "a row of over 4 GiB, which collect cannot hold, among the 32 from row {1}",
+    ),
 }
 _REFUSALS = {
     report.BAD_ROW: "items for a row that it does not have",
@@ -87,8 +100,8 @@ class Incidents:
         self._told = dict[int, int]()
         """For each tally, how many of its incidents the user has learnt of in another way."""
 
-    def acknowledge_failures(self, memory: Access) -> None:
-        self._told[report.FAILURES] = self.total(memory, report.FAILURES)
+    def acknowledge(self, memory: Access, tally: int = report.FAILURES) -> None:
+        self._told[tally] = self.total(memory, tally)
 
     def require_told(self, memory: Access, count: int, kind: int) -> None:
         """Raise for a `Ragged`'s refusal, unless `check()` has raised `count` misuses already."""
@@ -149,6 +162,11 @@ def _error(
     tally: int, found: report.Tally, old: report.Tally, explain: Callable[[int], str]
 ) -> GpuAllocError:
     count = found.total - old.total
+    if found.kind == report.LOST_ITEMS:
+        return errors.HeapExhaustedError(
+            f"the heap ran out, and an export whose out= needed a length of {found.value} "
+            f"lost items{explain(0)}"
+        )
     if tally == report.FAILURES:
         return _failures(count, found.value, found.size - old.size, explain)
     return (_misuse if tally == report.MISUSE else _corruption)(count, *found[1:])
@@ -160,9 +178,12 @@ def _corruption(count: int, kind: int, address: int, size: int) -> GpuAllocError
 
 
 def _misuse(count: int, kind: int, value: int, size: int) -> GpuAllocError:
+    return misuse_of(kind, value, size, f"{_counted(count, 'invalid call')}; the first was")
+
+
+def misuse_of(kind: int, value: int, size: int, opening: str = "there was") -> GpuAllocError:
     error, text = _MISUSES.get(kind, (errors.MisuseError, "not noted"))
-    first = text.format(value % (1 << 64), value, size)
-    return error(f"{_counted(count, 'invalid call')}; the first was {first}")
+    return error(f"{opening} {text.format(value % (1 << 64), value, size)}")
 
 
 def _failures(count: int, first: int, refused: int, explain: Callable[[int], str]) -> GpuAllocError:

@@ -3,9 +3,8 @@
 import threading
 import time
 import warnings
-from contextlib import AbstractContextManager
-from typing import Any
 
+from .._base.interrupts import locked
 from .._base.sizes import format_size
 from .._memory import Access, pieces
 from .._scatter.growing_keeper import GrowingKeeper
@@ -15,9 +14,9 @@ _SECONDS_BETWEEN_TRIES = 2.0
 
 
 class Loans:
-    def __init__(self, keeper: GrowingKeeper, lock: AbstractContextManager[Any]) -> None:
-        """`lock` is the heap's, which the callers of `repay` hold."""
-        self._keeper, self._table, self._lock = keeper, keeper.space.table, lock
+    def __init__(self, keeper: GrowingKeeper) -> None:
+        self._keeper, self._table, self._lock = keeper, keeper.space.table, threading.RLock()
+        """The lock keeps a new thread from launching while blocks move."""
         self._name, self._has_warned = keeper.space.backing.name, False
         self._loans_seen, self._next_try = 0, 0.0
         self._users = set[threading.Thread]()
@@ -55,6 +54,7 @@ class Loans:
         is_new = self._table[pieces.LOANS] != self._loans_seen
         return is_new or time.monotonic() > self._next_try
 
+    @locked
     def repay(self, memory: Access) -> None:
         keeper, self._loans_seen = self._keeper, self._table[pieces.LOANS]
         memory.empty_idle_caches()

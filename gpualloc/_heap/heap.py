@@ -221,7 +221,7 @@ class Heap(HeapArgument):
         with engine.access(stream) as memory:
             self._keeper.inspect(memory)
             if not exhaustion:
-                engine.incidents.acknowledge_failures(memory)
+                engine.incidents.acknowledge(memory)
             errors, totals = engine.incidents.find_new(
                 memory, tallies, functools.partial(engine.why_it_ran_out, memory)
             )

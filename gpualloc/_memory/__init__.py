@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from fractions import Fraction
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from .._base.interrupts import finish
 from .._base.sizes import integer
+from .._compiler.link.tasks import Argument
 from .._compiler.values.handles import KernelArgument
 from .space import Space
 
@@ -40,6 +42,18 @@ class Located:
         return self._make_array()
 
 
+SMALLEST_ROOM = 1 << 16
+
+
+class Room(Protocol):
+    """Memory for a result, which lasts as long as this or an array over it."""
+
+    address: int
+    size: int
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
+
+
 class Access(Protocol):
     """Reads, writes and calls, in order.
 
@@ -49,7 +63,13 @@ class Access(Protocol):
     lanes: int
     """How many consecutive indices of `each` run together as a warp."""
     tray: Any
-    """At least that many words, which both the host and tasks can reach."""
+    """At least that many words, and at least 8, which both the host and tasks can reach."""
+    tray_address: int
+    processors: int
+    """The GPU's multiprocessors, or 1."""
+    device: int | None
+    is_queued: bool
+    """Whether the work is left to run after the access has ended, so that nothing can be read."""
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
     def read_words(self, address: int, count: int) -> list[int]:
@@ -66,7 +86,7 @@ class Access(Protocol):
     def map_tray(self, function: Work, heap: KernelArgument, count: int) -> None:
         """Start a task that replaces the tray's first words. It needs no free memory."""
 
-    def each(self, task: Callable[..., None], n: int, *args: int | KernelArgument) -> None:
+    def each(self, task: Callable[..., None], n: int, *args: Argument) -> None:
         """Start the task `task(i, *args)` for every i below n. A heap is passed as its handle."""
 
     def wait(self) -> None: ...
@@ -85,6 +105,9 @@ class Access(Protocol):
     def empty_idle_caches(self) -> None:
         """Make room where the heap lives, also in other libraries. It waits for all streams."""
 
+    def new_room(self, nbytes: int, only_if_idle: bool = False) -> Room | None:
+        """With `only_if_idle`, it is None unless such memory is at hand, or is small."""
+
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         """A 1-d array there, to be given to the user."""
 
@@ -92,7 +115,7 @@ class Access(Protocol):
         """An array where the heap's tasks can read it, or a copy that lasts as `new_bytes` do."""
 
     def reaches(self, given: Any) -> bool:
-        """Whether `locate` needs no copy for this array."""
+        """Whether the array lies where the heap does."""
 
 
 class Call:
@@ -128,6 +151,20 @@ class Entry(enum.Enum):
     """The GPU may do the waiting, so that the host can queue its work meanwhile."""
     CAPTURABLE = enum.auto()
     """If the stream is capturing a graph, nothing is waited for and the work is captured."""
+    QUEUED = enum.auto()
+    """Nothing is waited for, before or after, and the work can be captured."""
+    QUEUED_LAST = enum.auto()
+    """As QUEUED, but unless it is captured, the GPU starts the work after all that is in flight."""
+
+
+def current_stream_of(array: Any) -> Any:
+    """The stream on which the array's own library would work now."""
+    library = type(array).__module__.partition(".")[0]
+    if library == "cupy":
+        return sys.modules[library].cuda.get_current_stream().ptr
+    if library == "torch" and array.is_cuda:
+        return sys.modules[library].cuda.current_stream(array.device).cuda_stream
+    return getattr(array, "stream", None) or DEFAULT_STREAM
 
 
 class Memory(Protocol):

@@ -41,7 +41,10 @@ _PATIENCE_UNDER_A_WATCHDOG = 0.5
 """A display's watchdog ends a kernel after as little as 2 s, and a request can wait twice."""
 _NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
 _NOT_CAPTURABLE = "this call waits for the GPU, and so cannot be made"
-_ONLY_THESE = "Only kernels and Ragged.clear(stream=...) can be captured"
+_ONLY_THESE = (
+    "Only kernels, exports with count=, and a Ragged's clear(stream=...) and lengths(out=...) can "
+    "be captured"
+)
 
 
 class Card:
@@ -164,7 +167,7 @@ class DeviceMemory:
         self.address, self._device = address, device
         self._anchor, self._context = anchor, anchor.context
         when_collected(self, functools.partial(anchor.release, on_release))
-        self._workspace = Workspace(size, tuple(cuda.gpus[device].compute_capability))
+        self._workspace = Workspace(size, device)
         self._all_work = context_event(owner=self)
 
     def _require_mapped(self) -> None:
@@ -226,19 +229,37 @@ class DeviceMemory:
             if handle is not None:
                 access.undo.append(capture.relax())
                 if capture.is_capturing(handle):
-                    if entry != Entry.CAPTURABLE or handle in (0, capture.LEGACY):
+                    if entry in (Entry.PLAIN, Entry.AHEAD) or handle in (0, capture.LEGACY):
                         raise capture.refusal(_NOT_CAPTURABLE, _ONLY_THESE)
-                    access.stream, access.is_captured = handle, True
+                    access.stream, access.is_queued, access.is_captured = handle, True, True
                     return access
+                if entry in (Entry.QUEUED, Entry.QUEUED_LAST):
+                    return self._queue(access, handle, entry == Entry.QUEUED_LAST)
             if handle is None or all_streams or self._workspace.is_busy:
                 self._wait_for_all_streams(access, entry == Entry.AHEAD)
             if handle is not None and not all_streams:
                 access.stream = handle
-                checked(driver.cuStreamSynchronize(handle))
+                self._workspace.results.catch_up(self._context)
+                if entry == Entry.AHEAD:
+                    self._workspace.is_busy = True
+                else:
+                    checked(driver.cuStreamSynchronize(handle))
             return access
         except BaseException:
             access.leave()
             raise
+
+    def _queue(self, access: StreamAccess, stream: int, is_last: bool) -> StreamAccess:
+        if is_last and capture.sees_a_capture():
+            advice = "Pass the stream that is capturing as stream="
+            raise capture.refusal("this call would run at once, and so cannot be made", advice)
+        if self._workspace.is_busy or (is_last and self._all_work is None):
+            self._wait_for_all_streams(access, False)
+        access.stream, access.is_queued = stream, True
+        if is_last and self._all_work is not None:
+            checked(driver.cuCtxRecordEvent(self._context, self._all_work))
+            access.follow(self._all_work)
+        return access
 
     def _wait_for_all_streams(self, access: StreamAccess, ahead: bool) -> None:
         if capture.sees_a_capture():

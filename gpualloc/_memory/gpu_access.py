@@ -10,15 +10,16 @@ from numba import cuda
 from numpy.typing import NDArray
 
 from .._base.interrupts import uninterrupted
-from .._compiler.link.tasks import as_words, version_for
+from .._compiler.link.tasks import Argument, as_words, version_for
 from .._compiler.runtime import DeviceNDArray
 from .._compiler.values.handles import KernelArgument
 from . import Ints, Located, T, Work
 from .caches import empty_idle_caches
-from .driver import checked
+from .driver import attribute, checked
+from .gpu_queued import Queues, keep_with_graph
 from .gpu_results import Loan, Results
 from .gpu_streams import InContext
-from .gpu_tasks import Launcher
+from .gpu_tasks import Launcher, prepare
 
 _VALUES_AT_ONCE, _TRAY_BYTES = 1 << 20, 4096
 
@@ -26,9 +27,11 @@ _VALUES_AT_ONCE, _TRAY_BYTES = 1 << 20, 4096
 class Workspace:
     """What the host's work on one heap keeps from one access to the next."""
 
-    def __init__(self, heap_bytes: Callable[[], int], capability: tuple[int, int]) -> None:
-        self.launcher = Launcher(capability)
+    def __init__(self, heap_bytes: Callable[[], int], device: int | None) -> None:
+        self.launcher = Launcher(tuple(cuda.gpus[device].compute_capability))
+        self.device, self.processors = device, attribute("MULTIPROCESSOR_COUNT")
         self.results = Results(limit=lambda: heap_bytes() * 9 // 8)
+        self.queues = Queues(self.results)
         self.scratch: Loan | None = None
         self.is_busy = False
         """Whether work may be in flight. After an interrupt, that outlasts its access."""
@@ -40,11 +43,13 @@ class Workspace:
 
 
 class StreamAccess:
-    lanes = 32
+    lanes, stream, is_queued, is_captured = 32, 0, False, False
+    _requests = _result_bytes = 0
 
     def __init__(self, workspace: Workspace, afterwards: Callable[[], None]) -> None:
         self._workspace, self._results, self._afterwards = workspace, workspace.results, afterwards
-        self.tray, self.stream, self.is_captured = workspace.tray_words, 0, False
+        self.tray, self.tray_address = workspace.tray_words, workspace.tray_address
+        self.device, self.processors = workspace.device, workspace.processors
         self.undo: list[Callable[[], Any]] = []
         """What puts the thread back as it was."""
         self._temporaries: list[Loan] = []
@@ -59,7 +64,7 @@ class StreamAccess:
                 self._results.give_back_idle(self._temporaries.pop())
         finally:
             self.leave()
-        if error is None and not self.is_captured:
+        if error is None and not self.is_queued:
             self._afterwards()
 
     def leave(self) -> None:
@@ -67,7 +72,7 @@ class StreamAccess:
             self.undo.pop()()
 
     def _start(self, call: Callable[..., tuple[Any, ...]], *arguments: Any) -> None:
-        self._workspace.is_busy |= not self.is_captured
+        self._workspace.is_busy |= not self.is_queued
         checked(call(*arguments, self.stream))
 
     def _finish(self, call: Callable[..., tuple[Any, ...]], *arguments: Any) -> None:
@@ -76,7 +81,7 @@ class StreamAccess:
 
     def follow(self, event: Any) -> None:
         """Make all later work wait for an event, while the host goes on."""
-        self._workspace.is_busy = True
+        self._workspace.is_busy |= not self.is_queued
         checked(driver.cuStreamWaitEvent(self.stream, event, 0))
 
     def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
@@ -118,12 +123,25 @@ class StreamAccess:
     def map_tray(self, function: Work, heap: KernelArgument, count: int) -> None:
         self.each(function, count, heap, self._workspace.tray_address)
 
-    def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
-        self._workspace.is_busy |= not self.is_captured
-        self._workspace.launcher.launch(version_for(task, args), self.stream, n, as_words(args))
+    def each(self, task: Callable[..., Any], n: int, *args: Argument) -> None:
+        self._workspace.is_busy |= not self.is_queued
+        self._workspace.launcher.start_task(version_for(task, args), self.stream, n, as_words(args))
+
+    def prepare(self, handle: int, threads: int) -> tuple[Any, int]:
+        """For `launch`: a kernel that Numba has loaded, and how many blocks can run at once."""
+        kernel, blocks = prepare(handle, threads)
+        return kernel, blocks * self.processors
+
+    def launch(self, kernel: Any, blocks: int, threads: int, words: list[int]) -> None:
+        self._workspace.is_busy |= not self.is_queued
+        self._workspace.launcher.launch(kernel, blocks, threads, self.stream, words)
+
+    def keep_for_replays(self, kept: object) -> None:
+        if self.is_captured:
+            keep_with_graph(self.stream, kept)
 
     def wait(self) -> None:
-        if self._workspace.is_busy and not self.is_captured:
+        if self._workspace.is_busy and not self.is_queued:
             checked(driver.cuStreamSynchronize(self.stream))
             self._workspace.is_busy = False
 
@@ -137,21 +155,34 @@ class StreamAccess:
         return uninterrupted(in_this_context)
 
     def new_bytes(self, nbytes: int) -> int:
+        if self.is_queued:
+            self._requests += 1
+            queues = self._workspace.queues
+            return queues.take(self.stream, self.is_captured, self._requests, nbytes).address
         self._temporaries.append(loan := self._results.take(nbytes, anywhere=True))
         return loan.address
 
     def scratch(self, nbytes: int) -> int:
+        if self.is_queued:
+            return self.new_bytes(nbytes)
         if self._workspace.scratch is None or self._workspace.scratch.size < nbytes:
             self._workspace.scratch = self._results.take(nbytes, anywhere=True)
         return self._workspace.scratch.address
 
     def drop_spares(self) -> None:
+        self._workspace.queues.drop()
         self._results.drop_spares()
 
     empty_idle_caches = staticmethod(empty_idle_caches)
 
+    def new_room(self, nbytes: int, only_if_idle: bool = False) -> Any:
+        loan = self._results.take_idle(nbytes) if only_if_idle else self._results.take(nbytes)
+        if loan is not None:
+            self._results.last_export = self._result_bytes = self._result_bytes + loan.size
+        return loan
+
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
-        loan = self._results.take(length * dtype.itemsize)
+        loan = self.new_room(length * dtype.itemsize)
         return Located(lambda: loan.array((length,), dtype), loan.address)
 
     def reaches(self, given: Any) -> bool:

@@ -1,21 +1,24 @@
 """Device memory for exports and their scratch, which is used again once the user has dropped it."""
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from cuda.bindings import driver
 from numba import cuda
 
-from .._base.errors import HeapExhaustedError
+from .._base.errors import GpuAllocError, HeapExhaustedError
 from .._base.sizes import format_size, round_up
 from .._compiler.runtime import CudaAPIError, free_numbas_garbage
-from . import caches
-from .driver import OUT_OF_MEMORY, free_and_total_bytes
+from . import SMALLEST_ROOM, caches, capture
+from .driver import OUT_OF_MEMORY, checked, free_and_total_bytes
 from .gauges import free_host_bytes
+from .gpu_marks import context_event
 from .gpu_view import DeviceView
 
-_MOST_SPARES, _SMALLEST = 8, 1 << 16
+_MOST_SPARES = 24
 
 
 class Loan:
@@ -31,15 +34,18 @@ class Loan:
 
 
 class Results:
-    """A pool of at most a few *spares*, which together take no more than `limit()` bytes.
+    """A pool of at most a few *spares*, which together take no more than `limit()` bytes, or
+    than the last export took.
 
     A kernel on any stream may still use an array that has been dropped. So a spare is used only
-    after a wait for the whole device that began after it came back.
+    after a wait for the whole device that began after it came back. An event that follows all the
+    device's work, and has passed, counts as such a wait.
     """
 
     def __init__(self, limit: Callable[[], int]) -> None:
         self._limit, self._waits_begun, self._waits_ended = limit, 0, 0
-        self._context = cuda.current_context()
+        self._context, self.last_export = cuda.current_context(), 0
+        self._mark, self._waits_marked = context_event(owner=self), 0
         self._spares: dict[int, tuple[Any, int]] = {}
         """By address: the memory, and the number of waits begun when it came back."""
         caches.register(self)
@@ -51,9 +57,29 @@ class Results:
         wait()
         self._waits_ended = self._waits_begun
 
+    def catch_up(self, context: Any) -> None:
+        """For a call that may not wait for other streams: learn what it can without waiting."""
+        if self._mark is None or not self._spares or capture.sees_a_capture():
+            return
+        if self._waits_marked > self._waits_ended:
+            if driver.cuEventQuery(self._mark)[0] != driver.CUresult.CUDA_SUCCESS:
+                return
+            self._waits_ended = self._waits_marked
+        if any(waits >= self._waits_ended for _, waits in self._spares.copy().values()):
+            self._waits_begun += 1
+            checked(driver.cuCtxRecordEvent(context, self._mark))
+            self._waits_marked = self._waits_begun
+
+    def take_idle(self, nbytes: int) -> Loan | None:
+        """A spare, with all of its size."""
+        if nbytes <= SMALLEST_ROOM:
+            return self.take(nbytes)
+        memory = self._take_spare(nbytes)
+        return None if memory is None else self._lend(memory)
+
     def take(self, nbytes: int, anywhere: bool = False) -> Loan:
         """With `anywhere`, the host's memory will do if the GPU has no room."""
-        nbytes = max(nbytes, _SMALLEST)
+        nbytes = max(nbytes, SMALLEST_ROOM)
         # A little more lets the memory serve a slightly larger result too.
         roomy = round_up(nbytes, 1 << nbytes.bit_length() - 5)
         memory = self._take_spare(nbytes) or self._allocate(roomy)
@@ -67,7 +93,10 @@ class Results:
             raise HeapExhaustedError(
                 f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
             )
-        loan = Loan(self._context, int(memory.device_pointer), nbytes)
+        return self._lend(memory)
+
+    def _lend(self, memory: Any) -> Loan:
+        loan = Loan(self._context, int(memory.device_pointer), memory.size)
         loan.finaliser = weakref.finalize(loan, _keep, weakref.ref(self), loan.address, memory)
         loan.finaliser.atexit = False
         return loan
@@ -110,10 +139,13 @@ class Results:
         self._give_up_extra_spares()
 
     def _give_up_extra_spares(self) -> None:
-        total = 0
+        total, limit = 0, max(self._limit(), self.last_export)
         for count, (each, (spare, _)) in enumerate(reversed(self._spares.copy().items())):
             total += spare.size
-            if count >= _MOST_SPARES or total > self._limit():
+            if count >= _MOST_SPARES or total > limit:
+                with contextlib.suppress(GpuAllocError):  # this thread has no context
+                    if capture.sees_a_capture():  # freeing would spoil it
+                        return
                 self._spares.pop(each, None)
 
 

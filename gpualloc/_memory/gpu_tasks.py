@@ -11,7 +11,8 @@ from .._base.interrupts import uninterrupted
 from .._compiler.link import tasks
 from .driver import checked
 
-_MOST_WORDS = 64
+_MOST_WORDS = 4096
+"""A kernel's parameters take 32 KiB at most."""
 
 
 class Launcher:
@@ -23,13 +24,24 @@ class Launcher:
         self._places = (ctypes.c_int64 * _MOST_WORDS)(*range(first, first + 8 * _MOST_WORDS, 8))
         self._arguments = ctypes.addressof(self._places)
 
-    def launch(self, task: Callable[..., Any], stream: int, n: int, words: list[int]) -> None:
-        if n == 0:
-            return
-        self._words[: 1 + len(words)] = [n, *words]
-        threads, kernel = tasks.THREADS_PER_BLOCK, _kernel(task, self._capability)
-        shape = -(-n // threads), 1, 1, threads, 1, 1
-        checked(driver.cuLaunchKernel(kernel, *shape, 0, stream, self._arguments, 0))
+    def start_task(self, task: Callable[..., Any], stream: int, n: int, words: list[int]) -> None:
+        if n != 0:
+            threads, kernel = tasks.THREADS_PER_BLOCK, _kernel(task, self._capability)
+            self.launch(kernel, -(-n // threads), threads, stream, [n, *words])
+
+    def launch(self, kernel: Any, blocks: int, threads: int, stream: int, words: list[int]) -> None:
+        """Each parameter has a word of its own, and reads as many of its low bytes as it needs."""
+        self._words[: len(words)] = words
+        checked(
+            driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, self._arguments, 0)
+        )
+
+
+def prepare(handle: int, threads: int) -> tuple[Any, int]:
+    """A kernel that Numba has loaded, and how many of its blocks a multiprocessor holds at once."""
+    function = checked(driver.cuKernelGetFunction(driver.CUkernel(handle)))
+    blocks = checked(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0))
+    return driver.CUfunction(handle), int(blocks)
 
 
 @functools.cache

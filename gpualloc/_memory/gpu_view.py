@@ -1,5 +1,6 @@
 """A zero-copy device array that Numba, CuPy and PyTorch all accept."""
 
+import functools
 import math
 from types import SimpleNamespace
 from typing import Any
@@ -9,7 +10,7 @@ from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 from numba import cuda
 
-from .._compiler.runtime import DeviceNDArray
+from .._compiler.runtime import DeviceNDArray, dummyarray
 from .._compiler.values.dtypes import packed_strides
 from .driver import checked, numba_pointer
 
@@ -18,17 +19,32 @@ _NO_SYNCHRONISATION = -1
 
 
 class DeviceView(DeviceNDArray):  # type: ignore[misc]
-    """Numba's device array, with DLPack export added."""
+    """Numba's device array, with DLPack export added.
+
+    `over` fills in the attributes itself, and some only when they are read, since Numba's
+    constructor takes longer than a launch.
+    """
 
     @classmethod
     def over(
         cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, context: Any
     ) -> "DeviceView":
         shape, dtype = shape + dtype.shape, dtype.base
-        strides = packed_strides(shape, dtype.itemsize)
-        nbytes = dtype.itemsize * math.prod(shape)
-        pointer = numba_pointer(context, address, nbytes, owner=owner)
-        return cls(shape, tuple(strides), dtype, gpu_data=pointer)
+        view, size = cls.__new__(cls), math.prod(shape)
+        view.shape, view.ndim, view.size, view.dtype = shape, len(shape), size, dtype
+        view.strides = (dtype.itemsize,) if len(shape) == 1 else (*packed_strides(shape, dtype.itemsize),)
+        view.alloc_size, view.stream = size * dtype.itemsize, 0
+        view._source = context, address if size else 0, owner
+        return view
+
+    @functools.cached_property
+    def gpu_data(self) -> Any:
+        context, address, owner = self._source
+        return numba_pointer(context, address, self.alloc_size, owner=owner)
+
+    @functools.cached_property
+    def _dummy(self) -> Any:
+        return dummyarray.Array.from_desc(0, self.shape, self.strides, self.dtype.itemsize)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CUDA, int(self.gpu_data.context.device.id)

@@ -15,6 +15,7 @@ from .._base.errors import HeapExhaustedError
 from .._base.interrupts import collect_garbage, uninterrupted, when_collected
 from .._base.sizes import format_size
 from .._compiler.link import tasks
+from .._compiler.link.tasks import Argument
 from .._compiler.values.arrays import host_array
 from .._compiler.values.handles import KernelArgument
 from . import PATIENCE_SECONDS, Entry, Ints, Located, Work
@@ -24,6 +25,19 @@ from .space import Space
 
 _INDICES_AT_ONCE = 1024
 _READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+
+
+def cpu_threads() -> int:
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+class HostRoom:
+    def __init__(self, nbytes: int) -> None:
+        self._bytes = np.empty(nbytes, np.uint8)
+        self.address, self.size = self._bytes.ctypes.data, nbytes
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        return np.ndarray(shape, dtype, self._bytes)
 
 
 class HostSource:
@@ -104,10 +118,13 @@ class HostMemory:
 class HostAccess:
     """A task that is interrupted has ended before the interrupt is passed on, or never began."""
 
-    lanes = 1
+    lanes = processors = 1
+    device: int | None = None
+    is_queued = False
 
     def __init__(self, compiled: bool, afterwards: Callable[[], None] = lambda: None) -> None:
-        self._compiled, self.tray = compiled, (ctypes.c_int64 * 1)()
+        self._compiled, self.tray = compiled, (ctypes.c_int64 * 8)()
+        self.tray_address = ctypes.addressof(self.tray)
         self._afterwards, self._temporaries = afterwards, list[Any]()
 
     def __enter__(self) -> "HostAccess":
@@ -150,7 +167,7 @@ class HostAccess:
         else:
             uninterrupted(interpret)
 
-    def each(self, task: Callable[..., Any], n: int, *args: int | KernelArgument) -> None:
+    def each(self, task: Callable[..., Any], n: int, *args: Argument) -> None:
         if not self._compiled:
             values = [getattr(argument, "_handle", argument) for argument in args]
             uninterrupted(lambda: [task(i, *values) for i in range(n)])
@@ -160,7 +177,7 @@ class HostAccess:
         if n <= _INDICES_AT_ONCE:
             run(0, n, words.ctypes.data)
             return
-        threads = numba.config.NUMBA_NUM_THREADS
+        threads = cpu_threads()
         step = max(n // (8 * threads), _INDICES_AT_ONCE)
 
         def run_part(start: int) -> None:
@@ -185,11 +202,14 @@ class HostAccess:
 
     scratch = new_bytes
 
+    def new_room(self, nbytes: int, only_if_idle: bool = False) -> HostRoom:
+        return HostRoom(nbytes)
+
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         return self.locate(np.empty(length, dtype))
 
     def reaches(self, given: Any) -> bool:
-        return True
+        return not hasattr(given, "__cuda_array_interface__")
 
     def locate(self, given: Any) -> Located:
         array = np.asarray(given)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from .._compiler.runtime import Stream, dummyarray, is_cuda_ndarray
+from .._compiler.runtime import Stream, is_cuda_ndarray
 from .._memory.driver import numba_pointer, stream_handle
 from .._memory.gpu_pitched import copy_rows, has_gaps, pitch_of
 from .._memory.gpu_view import DeviceView
@@ -57,10 +57,6 @@ class PoolArray(DeviceView):
     @functools.cached_property
     def _launch_view(self) -> Any:
         return DeviceView._strided_memory_view_shim.func(self)
-
-    @functools.cached_property
-    def _dummy(self) -> Any:
-        return dummyarray.Array.from_desc(0, self.shape, self.strides, self.dtype.itemsize)
 
     @functools.cached_property
     def stream(self) -> Any:

@@ -5,6 +5,6 @@ writes the instruction into compiled code.
 Only these emitters differ between the GPU (`gpu`) and the CPU (`cpu`).
 """
 
-from . import atomics, foreign, integers, lanes, words
+from . import atomics, floats, foreign, integers, lanes, staging, words
 
-__all__ = ["atomics", "foreign", "integers", "lanes", "words"]
+__all__ = ["atomics", "floats", "foreign", "integers", "lanes", "staging", "words"]

@@ -43,6 +43,33 @@ def access(builder: Any, operation: str, bits: int, order: str, address: Any, *v
 access_anywhere = access
 
 
+def new_room(builder: Any, nbytes: int, threads: int) -> Any:
+    with builder.goto_entry_block():
+        memory = builder.alloca(ir.ArrayType(ir.VectorType(_I64, 2), nbytes // 16))
+    return builder.ptrtoint(memory, _I64)
+
+
+room_pointer = pointer
+
+
+def read_pair(builder: Any, address: Any) -> list[Any]:
+    places = (builder.add(address, _I64(8 * k)) for k in range(2))
+    return [builder.load(pointer(builder, place, _I64)) for place in places]
+
+
+def write_pair(builder: Any, address: Any, *words: Any) -> None:
+    for k, word in enumerate(words):
+        builder.store(word, pointer(builder, builder.add(address, _I64(8 * k)), _I64))
+
+
+def fence_in_warp(builder: Any) -> None:
+    pass
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    pass
+
+
 def load_four(builder: Any, address: Any) -> list[Any]:
     addresses = (builder.add(address, _I64(4 * k)) for k in range(4))
     return [access(builder, "load", 32, "relaxed", each) for each in addresses]
@@ -50,6 +77,14 @@ def load_four(builder: Any, address: Any) -> list[Any]:
 
 def fence_acq_rel(builder: Any) -> None:
     builder.fence("acq_rel")
+
+
+def warp_size(builder: Any) -> Any:
+    return _I32(1)
+
+
+def lane_number(builder: Any) -> Any:
+    return _I32(0)
 
 
 def active_lanes(builder: Any) -> Any:
@@ -69,6 +104,10 @@ match_any64 = match_any
 
 def shuffle(builder: Any, warp: Any, value: Any, lane: Any) -> Any:
     return value
+
+
+def from_below(builder: Any, value: Any, distance: Any) -> Any:
+    return _I32(0)
 
 
 def ballot(builder: Any, warp: Any, vote: Any) -> Any:

@@ -9,6 +9,7 @@ from .instruction import call_external
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS_SPACE = 1
 """NVVM's number for global memory. With it, an access need not test for shared or local memory."""
+_SHARED_SPACE = 3
 _CONSTRAINT = {32: "r", 64: "l"}
 _WEAK_ORDERS = {"consume": "relaxed.gpu", "cached": "relaxed.cta"}
 _ARITHMETIC = {"add": "add.u", "min": "min.u", "max": "max.u"}
@@ -57,6 +58,39 @@ def _access(builder: Any, operation: str, bits: int, scope: str, address: Any, *
     return _ptx(builder, text, word, address, *values)
 
 
+def new_room(builder: Any, nbytes: int, threads: int) -> Any:
+    """The address of the warp's part of some shared memory, in a block of that many threads."""
+    kind, module = ir.ArrayType(ir.IntType(8), nbytes * threads // 32), builder.module
+    memory = ir.GlobalVariable(module, kind, module.get_unique_name("room"), _SHARED_SPACE)
+    memory.linkage, memory.initializer, memory.align = "internal", kind(ir.Undefined), 16
+    warp = builder.lshr(_special_register(builder, "tid.x"), _I32(5))
+    start = builder.add(builder.ptrtoint(memory, _I32), builder.mul(warp, _I32(nbytes)))
+    return builder.zext(start, _I64)
+
+
+def room_pointer(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer(_SHARED_SPACE))
+
+
+def read_pair(builder: Any, address: Any) -> list[Any]:
+    text, pair = "ld.volatile.shared.v2.b64 {$0, $1}, [$2];", ir.LiteralStructType([_I64] * 2)
+    words = _ptx(builder, text, pair, builder.trunc(address, _I32))
+    return [builder.extract_value(words, k) for k in range(2)]
+
+
+def write_pair(builder: Any, address: Any, *words: Any) -> None:
+    text = "st.volatile.shared.v2.b64 [$0], {$1, $2};"
+    _ptx(builder, text, ir.VoidType(), builder.trunc(address, _I32), *words)
+
+
+def fence_in_warp(builder: Any) -> None:
+    _ptx(builder, "fence.acq_rel.cta;", ir.VoidType())
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    _ptx(builder, "ld.relaxed.cta.global.b32 $0, [$1];", _I32, address)
+
+
 def load_four(builder: Any, address: Any) -> list[Any]:
     text = "ld.relaxed.gpu.global.v4.b32 {$0, $1, $2, $3}, [$4];"
     words = _ptx(builder, text, ir.LiteralStructType([_I32] * 4), address)
@@ -72,6 +106,14 @@ SOUND_MASK = "{ .reg .b32 own; mov.u32 own, %lanemask_eq; activemask.b32 $0; or.
 """The lane's own bit changes nothing. But ptxas 13.0 takes a bare `activemask` to be the same in
 all lanes that run together, also after lanes from two calls have met. A collective then waits for
 one lane's mask only, which can hang or pass on a wrong value."""
+
+
+def warp_size(builder: Any) -> Any:
+    return _I32(32)
+
+
+def lane_number(builder: Any) -> Any:
+    return builder.and_(_special_register(builder, "tid.x"), _I32(31))
 
 
 def active_lanes(builder: Any) -> Any:
@@ -91,6 +133,11 @@ match_any64 = match_any
 
 def shuffle(builder: Any, warp: Any, value: Any, lane: Any) -> Any:
     return _ptx(builder, "shfl.sync.idx.b32 $0, $2, $3, 31, $1;", _I32, warp, value, lane)
+
+
+def from_below(builder: Any, value: Any, distance: Any) -> Any:
+    text = "{ .reg .pred p; shfl.sync.up.b32 $0|p, $1, $2, 0, -1; selp.b32 $0, $0, 0, p; }"
+    return _ptx(builder, text, _I32, value, distance)
 
 
 def ballot(builder: Any, warp: Any, vote: Any) -> Any:

@@ -22,6 +22,18 @@ def _per_target(function: F) -> F:
 
 
 @_per_target
+def warp_size() -> I32:
+    """The number of lanes in a whole warp, which is a constant in compiled code."""
+    return 1
+
+
+@_per_target
+def lane_number() -> I32:
+    """The caller's place in its warp, in one of the package's own kernels."""
+    return 0
+
+
+@_per_target
 def active_lanes() -> I32:
     """The mask of the lanes that have arrived here together."""
     return 1
@@ -49,6 +61,12 @@ def match_any64(warp: I32, value: int) -> I32:
 def shuffle(warp: I32, value: I32, lane: I32) -> I32:
     """The value that `lane` passes."""
     return value
+
+
+@_per_target
+def from_below(value: I32, distance: I32) -> I32:
+    """For a whole warp: the value that the lane this much lower passes, or 0 if there is none."""
+    return 0
 
 
 @_per_target

@@ -71,6 +71,11 @@ def store_bytes(address: int, width: int, value: int) -> None:
     ctypes.memmove(address, value.to_bytes(width, "little", signed=width == 8), width)
 
 
+@instruction(lambda target, builder, address: target.prefetch(builder, address))
+def prefetch(address: int) -> None:
+    """Start bringing the 32 bytes around a multiple of 4 into a GPU's nearest cache."""
+
+
 def _on_stack(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, _I64.as_pointer())
 

@@ -82,7 +82,8 @@ class Method:
         first, values = given[: len(self.roles) - 1], given[len(self.roles) - 1 :]
         if len(values) != columns:
             raise TypeError(
-                f"{self.name}() takes a value for each of {columns} columns, not {len(values)}"
+                f"{self.name}() takes a value for each of {columns} column{'s' * (columns > 1)}, "
+                f"not {len(values)}"
             )
         return [*first, join(values) if columns > 1 else values[0]]
 

@@ -5,6 +5,7 @@ An argument's role checks its type, and says what the work gets for it. It passe
 code, and `simulate` beside it in the simulator.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from ..link.registry import call, lasting_copy
+from ..._primitives.staging import LARGEST_STAGED
+from ..link.registry import call, lasting_copy, target_of
 from ..link.units import KERNELS_CALL
 from ..values import items
 from ..values import simulated_items as simulated
@@ -96,7 +98,12 @@ class _Item(Role):
     def emit(self, site: Site, given: Any, value: Any, proceed: Proceed) -> Any:
         it = site.context, site.builder, value, given, self._element(site.kind)
         pairs = items.extents_to_check(*it)
-        return _if_shapes_fit(site, pairs, lambda: self.put(site, items.read_value(*it), proceed))
+
+        def put() -> Any:
+            pieces = items.within(items.read_value(*it), size_of(site.context, it[-1]).constant)
+            return self.put(site, pieces, proceed)
+
+        return _if_shapes_fit(site, pairs, put)
 
     def put(self, site: Site, pieces: items.Pieces, proceed: Proceed) -> Any:
         return items.put(site.context, site.builder, proceed(), pieces)
@@ -122,6 +129,25 @@ class _BufferedItem(_Item):
         if value.nbytes not in BUFFERED_ITEMSIZES:
             return super().simulate_put(value, lambda: proceed(0))
         return proceed(int.from_bytes(value.tobytes(), "little", signed=value.nbytes == 8)) != 0
+
+
+class _StagedItem(_Item):
+    def put(self, site: Site, pieces: items.Pieces, proceed: Proceed) -> Any:
+        context, builder = site.context, site.builder
+        nbytes = size_of(context, site.kind.element).constant
+        pieces = items.within(items.with_zeros(context, pieces, nbytes), nbytes, widest=16)
+        if nbytes > LARGEST_STAGED:
+            return super().put(site, pieces, proceed)
+        address = proceed()
+        for offset, piece, alignment in pieces:
+            there = builder.add(address, _I64(offset))
+            builder.store(piece, target_of(context).room_pointer(builder, there, piece.type), alignment)
+        return cgutils.true_bit
+
+    def simulate_put(self, value: Any, proceed: Proceed) -> Any:
+        if address := proceed():
+            ctypes.memmove(address, value.tobytes(), value.nbytes)
+        return address != 0
 
 
 class _Key(_Item):
@@ -166,11 +192,23 @@ class _Items(Role):
 
 
 class _EachItem(_Items):
+    def __init__(self, item: _Item) -> None:
+        self._item = item
+
+    def check(self, given: Any, kind: ContainerType, what: str) -> Any:
+        if len(kind.columns) > 1:
+            raise TypeError(f"{what} can fill only one column; append the values of each item")
+        return super().check(given, kind, what)
+
+    def simulate(self, container: Any, value: Any, what: str, proceed: Proceed) -> Any:
+        self.check(simulated.simulated_type(value, what), container._kernel_type, what)
+        return super().simulate(container, value, what, proceed)
+
     def put(self, site: Site, source: sequences.Sequence, proceed: Proceed) -> Any:
         builder = site.builder
         all_taken = cgutils.alloca_once_value(builder, cgutils.true_bit)
         with source.each() as (_, pieces):
-            taken = _BufferedItem().put(site, pieces, proceed)
+            taken = self._item.put(site, pieces, proceed)
             builder.store(builder.and_(builder.load(all_taken), taken), all_taken)
         with builder.if_then(cgutils.is_not_null(builder, source.lost), likely=False):
             site.call("_lose", source.lost)
@@ -178,7 +216,7 @@ class _EachItem(_Items):
         return builder.load(all_taken)
 
     def simulate_put(self, container: Any, values: Any, lost: int, proceed: Proceed) -> Any:
-        taken = [_BufferedItem().simulate_put(values[k, ...], proceed) for k in range(len(values))]
+        taken = [self._item.simulate_put(values[k, ...], proceed) for k in range(len(values))]
         if lost:
             container._lose(lost)
         return all(taken) and not lost
@@ -228,9 +266,12 @@ Key = Annotated[Any, _Key()]
 Items = Annotated[Any, _Items()]
 """A sequence. The work gets its length and how many items it has lost, and returns the address to
 which they are copied."""
-EachItem = Annotated[Any, _EachItem()]
+EachItem = Annotated[Any, _EachItem(_BufferedItem())]
 """A sequence, for each of whose items the work runs, as for a `BufferedItem`. The container's
 method `_lose` is told of the items that the sequence has lost."""
+StagedItem = Annotated[Any, _StagedItem()]
+"""As `Item`, but with zeros for padding. Up to LARGEST_STAGED bytes, the address is in a room."""
+EachStagedItem = Annotated[Any, _EachItem(_StagedItem())]
 Block = Annotated[Any, _Block()]
 """A list or a heap array to take over. The work gets whether it is a list, its address, and an
 array's length."""

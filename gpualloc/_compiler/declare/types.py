@@ -20,8 +20,8 @@ _I64 = ir.IntType(64)
 
 
 def packed(columns: tuple[np.dtype[Any], ...]) -> np.dtype[Any]:
-    """One item of a container. Several columns are the fields of a record."""
-    return columns[0] if len(columns) == 1 else np.dtype([("", c) for c in columns], align=True)
+    """One item of a container. Several columns are the fields of a record with no padding."""
+    return columns[0] if len(columns) == 1 else np.dtype([("", c) for c in columns])
 
 
 class ContainerType(WordsType):

@@ -125,7 +125,7 @@ def call_plain(
 ) -> Any:
     """Emit a call of a Python function that raises nothing, compiled for these types."""
     compiled = context.compile_subroutine(builder, function, sig.replace(pysig=None))
-    return units.call_compiled(context, builder, compiled, args)
+    return units.call_compiled(context, builder, compiled, args)[1]
 
 
 def plain(result: Any) -> Callable[[F], F]:

@@ -6,6 +6,7 @@ cache and a launch takes a few microseconds. Arguments are passed as 64-bit word
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,9 +19,11 @@ from ..._primitives import gpu
 from ..._primitives.instruction import F
 from ..values.handles import KernelArgument
 from . import cpu_units, units
+from .registry import define_typed, target_of
 from .signatures import Function, signature_of, unpack, word_count
 
 THREADS_PER_BLOCK = 256
+Argument = int | tuple[int, ...] | KernelArgument
 TASKS: list[Function] = []
 _I64 = ir.IntType(64)
 
@@ -28,14 +31,15 @@ _I64 = ir.IntType(64)
 def task(function: F) -> F:
     """Mark a device function that the host runs, in one of two forms.
 
-    `Access.each` runs `function(i, *arguments)`, where an argument is an integer or a handle.
+    `Access.each` runs `function(i, *arguments)`, where an argument is an integer, a handle, or a
+    named tuple of `int`.
     `Access.map` runs `function(handle, value)` and replaces each value with its result.
     """
     TASKS.append(function)
     return function
 
 
-def version_for(function: Function, arguments: Iterable[int | KernelArgument]) -> Function:
+def version_for(function: Function, arguments: Iterable[Argument]) -> Function:
     """A generic task's, for the heap among its arguments."""
     for each in arguments if function in units.GENERIC else ():
         if isinstance(each, KernelArgument):
@@ -43,10 +47,12 @@ def version_for(function: Function, arguments: Iterable[int | KernelArgument]) -
     return function
 
 
-def as_words(arguments: Iterable[int | KernelArgument]) -> list[int]:
+def as_words(arguments: Iterable[Argument]) -> list[int]:
     words: list[int] = []
     for argument in arguments:
-        if isinstance(argument, KernelArgument):
+        if isinstance(argument, tuple):
+            words += argument
+        elif isinstance(argument, KernelArgument):
             words += argument._words
         else:
             words.append(argument)
@@ -132,3 +138,18 @@ def for_gpu(function: Function, capability: tuple[int, int]) -> tuple[bytes, str
 
     compilers = gpu_units.identify("nvJitLink") if lto else gpu_units.identify()
     return cached(("cubin", name, capability, compilers), make), name
+
+
+def room_of(nbytes: int, threads: int = THREADS_PER_BLOCK) -> Callable[[], int]:
+    """A function that gives the address of its warp's room, until the caller returns.
+
+    `threads` is the size of the kernel's blocks, and `nbytes` is a multiple of 16.
+    """
+    own = threading.local()
+
+    def room() -> int:
+        own.words = getattr(own, "words", None) or (ctypes.c_int64 * (nbytes // 8))()
+        return ctypes.addressof(own.words)
+
+    define_typed(room, lambda context, b, *_: target_of(context).new_room(b, nbytes, threads))
+    return room

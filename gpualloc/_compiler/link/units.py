@@ -108,14 +108,14 @@ def call_from_source(context: Any, builder: Any, function: Function, args: Any) 
     result, calls = _compiled[key]
     if _calls_so_far:
         _calls_so_far[-1].update(calls)
-    return call_compiled(context, builder, result, args)
+    return call_compiled(context, builder, result, args)[1]
 
 
 def call_compiled(context: Any, builder: Any, result: Any, args: Any) -> Any:
-    """Emit a call of a function that raises nothing, so that there is no status to pass on."""
+    """Emit a call that passes no exception on. Returns its status and its result."""
     context.active_code_library.add_linking_library(result.library)
     caller = result.fndesc.call_conv if targets_gpu(context) else context
-    return caller.call_internal_no_propagate(builder, result.fndesc, result.signature, args)[1]
+    return caller.call_internal_no_propagate(builder, result.fndesc, result.signature, args)
 
 
 class Definition(NamedTuple):

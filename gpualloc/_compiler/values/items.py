@@ -4,6 +4,7 @@ A value is read in full before its place is asked for, since asking can move the
 that it came from.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -120,6 +121,22 @@ def _load_record(builder: Any, record: Any, kind: Any) -> Pieces:
         record, ir.ArrayType(ir.IntType(8 * unit), kind.size // unit).as_pointer()
     )
     return [(0, builder.load(units, align=unit), unit)]
+
+
+def within(pieces: Pieces, nbytes: int, widest: int = 0) -> Pieces:
+    """The pieces as they are aligned in consecutive items of this size, which may have no padding.
+
+    If the first item is aligned to `widest`, that can be more than a piece needs.
+    """
+    return [(at, piece, math.gcd(at, nbytes, widest or own)) for at, piece, own in pieces]
+
+
+def with_zeros(context: Any, pieces: Pieces, nbytes: int) -> Pieces:
+    """The pieces, and zeros for the bytes that they leave out."""
+    gaps = set(range(nbytes))
+    for at, piece, _ in pieces:
+        gaps -= set(range(at, at + context.get_abi_sizeof(piece.type)))
+    return [*pieces, *((at, ir.IntType(8)(0), 1) for at in sorted(gaps))]
 
 
 def put(context: Any, builder: Any, address: Any, pieces: Pieces) -> Any:

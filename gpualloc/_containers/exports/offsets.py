@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from ..._compiler.link.registry import device
 from ..._compiler.link.tasks import task
-from ..._core.together import from_lane
+from ..._core.together import running_sum
 from ..._memory import Access
 from ..._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
-from ..._primitives.lanes import WHOLE_WARP
 from ..._primitives.words import load, store
 from ..ragged import chunks, slabs
 
@@ -74,17 +73,6 @@ def write_narrow_offset(k: int, offsets: int, narrow_offsets: int) -> None:
     store32_relaxed(narrow_offsets + 4 * k, load(offsets + 8 * k))
 
 
-@device
-def _scan_warp(value: int, lane: int, lanes: int) -> tuple[int, int]:
-    """The sum of the warp's values up to the caller's, and of them all."""
-    distance = 1
-    while distance < lanes:
-        lower = from_lane(WHOLE_WARP, value, max(lane - distance, 0))
-        value += lower if lane >= distance else 0
-        distance *= 2
-    return value, from_lane(WHOLE_WARP, value, lanes - 1)
-
-
 @task
 @device
 def _sum_span(
@@ -105,7 +93,7 @@ def _sum_span(
     if thread == 0:
         store(sums + _DROPPED, slabs.all_dropped(table, rows))
         store(sums + _REFUSAL, load(table + chunks.REFUSAL))
-    total = _scan_warp(own, lane, lanes)[1]
+    total = running_sum(own)[1]
     if lane == 0:
         store(sums + _SPAN_SUMS + 8 * number, total)
         fetch_add_relaxed(sums + 8 * (number // _SPANS_IN_A_GROUP), total)
@@ -129,12 +117,12 @@ def _scan_span(
         own += load(sums + 8 * k)
     for k in range(group * _SPANS_IN_A_GROUP + lane, number, lanes):
         own += load(sums + _SPAN_SUMS + 8 * k)
-    before = _scan_warp(own, lane, lanes)[1]
+    before = running_sum(own)[1]
     if thread == 0:
         store(offsets, 0)
     for row in range(number * span + lane, (number + 1) * span, lanes):
         length = chunks.length_at_rest(table, rows, itemsize, row) if row < rows else 0
-        own, total = _scan_warp(length, lane, lanes)
+        own, total = running_sum(length)
         if row < rows:
             store(offsets + 8 * (row + 1), before + own)
         before += total

@@ -118,7 +118,7 @@ class Ragged(Owner, RaggedReference):
             table = self._as_table()
             if not memory.read_words(table.address + chunks.DROPPED, 1)[0]:
                 return 0
-            self._engine.incidents.acknowledge_failures(memory)
+            self._engine.incidents.acknowledge(memory)
             return offsets.add_up(memory, table).dropped
 
     @locked
@@ -270,7 +270,7 @@ class Ragged(Owner, RaggedReference):
         if sums.refusal and not partial:
             self._engine.incidents.require_told(memory, *divmod(sums.refusal, 1 << CODE_BITS))
         if sums.dropped:
-            self._engine.incidents.acknowledge_failures(memory)
+            self._engine.incidents.acknowledge(memory)
         if sums.dropped and not partial:
             raise HeapExhaustedError(
                 f"the heap ran out, and the Ragged dropped {sums.dropped} of its items. "

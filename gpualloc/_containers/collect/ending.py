@@ -1,0 +1,44 @@
+"""A call's last launch, which frees its slabs, and for one that does not wait says how it went."""
+
+from ..._compiler.link.generic import generic
+from ..._compiler.link.registry import device
+from ..._compiler.link.tasks import task
+from ..._core import report
+from ..._core.handle import Handle
+from ..._core.operations import free
+from ..._primitives.words import load, store
+from ..exports.columns import note_count
+from . import books
+from .books import Job
+
+THREADS_A_SHARD = 64
+
+
+@task
+@generic
+def end_call(thread: int, h: Handle, job: Job, fewest: int, most: int, count: int) -> None:
+    """It does nothing if the items wait to be packed again, as their total is out of this range.
+
+    Nor does it free anything twice, so the host can repeat it after an interrupt. If `count` is not
+    0, it is the address of the user's, and `most` is the room for items.
+    """
+    trouble, total = load(job.books + books.TROUBLE), load(job.books + books.TOTAL)
+    if (thread == 0) & (count != 0):
+        _tell(h.origin, job, trouble, total)
+        note_count(h.origin, count, total if trouble == 0 else 0, most)
+    if (trouble == 0) & (count == 0) & (not fewest <= total <= most):
+        return
+    number, first = thread // THREADS_A_SHARD, thread % THREADS_A_SHARD
+    table = books.slab_table(job.books, number)
+    for k in range(first, load(books.shard_address(job.books, number) + books.SLABS), THREADS_A_SHARD):
+        free(h, load(table + 8 * k))
+        store(table + 8 * k, 0)
+
+
+@device
+def _tell(origin: int, job: Job, trouble: int, total: int) -> None:
+    """A list's losses and a wrong shape are in the report already."""
+    if trouble == report.LOST_ITEMS:
+        report.note_lost_items(origin, total)
+    elif (trouble != 0) & (trouble != report.NO_MEMORY) & (trouble != report.LOST_SHAPE):
+        report.note(origin, report.MISUSE, trouble, load(job.books + books.CULPRIT), job.rows)

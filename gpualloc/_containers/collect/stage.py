@@ -1,0 +1,195 @@
+"""What `out.append` does: a store to the lane's *stage*, which is in its warp's room.
+
+    room      | the warp's words | a lane | a lane ... |
+    lane      | the stage (64 bytes) | tag | its distance from the room | count | first |
+
+    segment   | ... tag 1 | tag 0 | the previous segment's descriptor | chunk 0 | chunk 1 ... |
+                                  ^ its base
+
+A full stage *spills*: its items move to the heap as a *chunk*. The warp numbers its chunks as they
+come, and keeps them in a chain of *segments*. A chunk's *tag* has its lane, and its place among the
+row's chunks. A segment's *descriptor* has its base, its first chunk's number and its capacity.
+A large item is not staged, and is a chunk by itself.
+"""
+
+from typing import NamedTuple
+
+from ..._compiler.link.generic import generic
+from ..._compiler.link.registry import device
+from ..._core import report
+from ..._core.handle import Handle
+from ..._primitives.instruction import I32
+from ..._primitives.integers import divide, narrow, shift_right, smaller, wide_product
+from ..._primitives.lanes import pause
+from ..._primitives.staging import (
+    LARGEST_STAGED,
+    fence_in_warp,
+    move_out,
+    read,
+    read32,
+    read_pair,
+    take_number,
+    write32,
+    write_pair,
+)
+from ..._primitives.words import load, store_bytes, store_pair
+from . import books, supply
+from .books import GROUP_ROWS
+
+STAGE_BYTES = 64
+TAG, DISTANCE, COUNT, FIRST, _LANE_BYTES = range(STAGE_BYTES, STAGE_BYTES + 20, 4)
+SEGMENT, CHUNKS, FIRST_CHUNK, SHARD, BOOKS, INDEX, ROWS, DONE = 0, 16, 20, 24, 32, 40, 48, 56
+GROUP_SHIFT, SHARDS_SHIFT, SHARD_NUMBER, HAS_FAILED, _LANES = range(64, 84, 4)
+ROOM_BYTES = _LANES + GROUP_ROWS * _LANE_BYTES
+
+DESCRIPTOR_BYTES = 32
+"""With padding, since the GPU writes memory in sectors of this many bytes."""
+_USUAL_SEGMENT, _LARGEST_SEGMENT = 4096, 16384
+_PATIENCE = 1 << 30
+
+
+class State(NamedTuple):
+    row: int
+    cursor: int
+    """Where the next item is staged."""
+    end: int
+    """Where the cursor is once the stage is full."""
+    length: int
+
+
+@device
+def chunk_items(itemsize: I32) -> I32:
+    return divide(STAGE_BYTES, itemsize) if itemsize <= LARGEST_STAGED else narrow(1)
+
+
+@device
+def chunk_bytes(itemsize: I32) -> I32:
+    """It is rounded up for wider moves, where that wastes little."""
+    nbytes = chunk_items(itemsize) * itemsize
+    if itemsize > LARGEST_STAGED:
+        return nbytes
+    return nbytes + (-nbytes & 15 if -nbytes & 15 <= 4 else -nbytes & 3)
+
+
+@device
+def widest_unit(nbytes: I32) -> I32:
+    return (nbytes | 16) & -(nbytes | 16)
+
+
+@device
+def staged_bytes(itemsize: I32) -> I32:
+    return chunk_items(itemsize) * itemsize if itemsize <= LARGEST_STAGED else 0
+
+
+@device
+def lane_address(room: int, lane: I32) -> int:
+    return room + narrow(_LANES + lane * _LANE_BYTES)
+
+
+@device
+def tag_address(base: int, index: I32) -> int:
+    return base - 4 - wide_product(index, 4)
+
+
+@device
+def chunk_address(base: int, index: I32, nbytes: I32) -> int:
+    return base + DESCRIPTOR_BYTES + wide_product(index, nbytes)
+
+
+@device
+def _since(number: I32, first: I32) -> I32:
+    """Chunks' numbers wrap round."""
+    return (number - first + (1 << 31) & 0xFFFF_FFFF) - (1 << 31)
+
+
+@generic
+def _add_segment(h: Handle, room: int, number: I32, nbytes: I32) -> None:
+    """Segments grow quickly to the usual size, and then with the warp's number of chunks."""
+    usual = max(smaller(number, divide(_USUAL_SEGMENT, nbytes)), GROUP_ROWS)
+    capacity = smaller(max(usual, shift_right(number, 4)), divide(_LARGEST_SEGMENT, nbytes))
+    capacity = narrow(max(capacity, 1))
+    before = narrow(4 * capacity + DESCRIPTOR_BYTES)  # with room to align the base
+    start = supply.cut(h, read(room + SHARD), before + DESCRIPTOR_BYTES + capacity * nbytes)
+    if start == 0:
+        write32(room + HAS_FAILED, 1)
+        return
+    base, previous = start + before & -DESCRIPTOR_BYTES, read_pair(room + SEGMENT)
+    store_pair(base, previous[0], previous[1])
+    fence_in_warp()  # a lane that sees this segment may need the one before
+    write_pair(room + SEGMENT, base, capacity << 32 | number & 0xFFFF_FFFF)
+
+
+@generic
+def _find_place(h: Handle, room: int, number: I32, nbytes: I32) -> tuple[int, I32]:
+    """The base of a chunk's segment, or 0, and its index there.
+
+    The lane with the first number that has no place adds a segment, and later ones wait for it.
+    """
+    base, word = read_pair(room + SEGMENT)
+    # The first try stands apart. A lane that enters a loop which waits is left behind by its warp.
+    if (_since(number, word) == narrow(word >> 32)) & (read32(room + HAS_FAILED) == 0):
+        _add_segment(h, room, number, nbytes)
+    base, word = read_pair(room + SEGMENT)
+    index, patience = _since(number, word), narrow(_PATIENCE)
+    while index >= narrow(word >> 32):
+        if (read32(room + HAS_FAILED) != 0) | (patience == 0):
+            write32(room + HAS_FAILED, 1)
+            return 0, narrow(0)
+        if index == narrow(word >> 32):
+            _add_segment(h, room, number, nbytes)
+        else:
+            pause()
+        base, word = read_pair(room + SEGMENT)
+        index, patience = _since(number, word), narrow(patience - 1)
+    while index < 0:  # the others have filled a segment since this lane took its number
+        fence_in_warp()
+        base, index = load(base), _since(number, load(base + 8))
+    return base, index
+
+
+@generic
+def _new_chunk(h: Handle, lane: int, nbytes: I32) -> int:
+    """The address for the lane's next chunk, or 0."""
+    words = read(lane + TAG)
+    tag, room = narrow(words & 0xFFFF_FFFF), lane - (words >> 32)
+    number = take_number(room + CHUNKS)
+    write32(lane + TAG, tag + GROUP_ROWS)
+    base, word = read_pair(room + SEGMENT)
+    index = _since(number, word)
+    if not 0 <= index < narrow(word >> 32):
+        base, index = _find_place(h, room, number, nbytes)
+        if base == 0:
+            return 0
+    store_bytes(tag_address(base, index), 4, tag & 0xFFFF_FFFF)
+    return chunk_address(base, index, nbytes)
+
+
+@generic
+def append(h: Handle, itemsize: int, out: State) -> tuple[State, int]:
+    """Returns where the item belongs: in the stage, or for a large one in the heap or at 0."""
+    nbytes, cursor = chunk_bytes(itemsize), out.cursor
+    if itemsize > LARGEST_STAGED:
+        return State(out.row, cursor, out.end, out.length + 1), _new_chunk(h, cursor, nbytes)
+    if narrow(cursor) == narrow(out.end):
+        cursor = out.end - staged_bytes(itemsize)
+        chunk, unit = _new_chunk(h, cursor, nbytes), widest_unit(nbytes)
+        if chunk != 0:
+            at = narrow(0)
+            while at < nbytes:
+                move_out(chunk + at, cursor + at, unit)
+                at = narrow(at + unit)
+    return State(out.row, cursor + itemsize, out.end, out.length + 1), cursor
+
+
+@generic
+def length(h: Handle, itemsize: int, out: State) -> tuple[State, int]:
+    return out, out.length
+
+
+@generic
+def lose(h: Handle, itemsize: int, out: State, lost: int) -> tuple[State, int]:
+    """For the items that a list has lost, or that had the wrong shape."""
+    lane = out.end - staged_bytes(itemsize)
+    code = report.LOST_SHAPE if lost & report.MISSHAPEN else report.NO_MEMORY
+    books.spoil(read(lane - read32(lane + DISTANCE) + BOOKS), code, 0)
+    return out, 0

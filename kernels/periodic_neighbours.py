@@ -22,7 +22,7 @@ DENSITY, CUTOFF = 0.1, 5.0
 
 @register_jitable
 def _beside(place, step, side, box):
-    """Along one axis: the next cell's place, and the shift of its atoms if it lies across a face."""
+    """Along one axis: the next cell's place, and its atoms' shift if it lies across a face."""
     place += step
     if place < 0:
         return side - 1, -box
@@ -62,7 +62,10 @@ class NeighbourList:
     def __init__(self, torch, positions, box, capacity):
         self._torch, self._positions, self._box = torch, positions, np.float32(box)
         self.edge_index = positions.new_empty((2, capacity), dtype=torch.int64)
-        self.shifts, self.distances = positions.new_empty((capacity, 3)), positions.new_empty(capacity)
+        self.shifts, self.distances = (
+            positions.new_empty((capacity, 3)),
+            positions.new_empty(capacity),
+        )
         self.count = self.edge_index.new_zeros(1)
         self._build()  # it compiles, which is best done before the capture
         graph = torch.cuda.CUDAGraph()
@@ -74,7 +77,9 @@ class NeighbourList:
         torch, positions, side = self._torch, self._positions, int(self._box / CUTOFF)
         cells = (positions * float(side / self._box)).int().clamp(0, side - 1)
         keys, order = ((cells[:, 2] * side + cells[:, 1]) * side + cells[:, 0]).sort()
-        starts = torch.searchsorted(keys, torch.arange(side**3 + 1, device="cuda", dtype=keys.dtype))
+        starts = torch.searchsorted(
+            keys, torch.arange(side**3 + 1, device="cuda", dtype=keys.dtype)
+        )
         grid = positions[order], cells[order], starts, order, side, self._box
         out = *self.edge_index, self.shifts, self.distances
         find_pairs.flat(len(positions), *grid, out=out, count=self.count)

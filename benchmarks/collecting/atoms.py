@@ -153,6 +153,8 @@ def table(h, settings):
             (*ours, distances), (*theirs, right) = own(), rival()
             require_equal(ours, theirs, "cuda")
             xp = array_library("cuda")
-            require_equal([xp.abs(xp.asarray(distances) - right).max() < 1e-4], [xp.array(True)], "cuda")
+            require_equal(
+                [xp.abs(xp.asarray(distances) - right).max() < 1e-4], [xp.array(True)], "cuda"
+            )
             found[name] = beside(rival, own, settings)
     return found

@@ -54,7 +54,10 @@ class Search:
     def __init__(self, graph, h):
         self._xp, self._h = array_library("cuda"), h
         self._graph = [cuda.to_device(each.astype(np.int32)) for each in graph]
-        self.levels, self._counts = self._xp.empty(len(graph[0]) - 1, np.int32), self._xp.empty(_MOST_LEVELS, np.int64)
+        self.levels, self._counts = (
+            self._xp.empty(len(graph[0]) - 1, np.int32),
+            self._xp.empty(_MOST_LEVELS, np.int64),
+        )
         self._frontiers = [self._xp.empty_like(self.levels) for _ in range(2)]
         arrays = self.levels, self._counts, *self._frontiers
         self._for_numba = [cuda.as_cuda_array(each) for each in arrays]
@@ -79,7 +82,9 @@ class Search:
         frontier, level = self._frontiers[0][:1], 0
         while n := len(frontier):
             level += 1
-            frontier = _next_frontier.flat(n, frontier, *self._graph, self.levels, level, heap=self._h)
+            frontier = _next_frontier.flat(
+                n, frontier, *self._graph, self.levels, level, heap=self._h
+            )
 
     def captured(self, depth):
         """A function that replays the whole search. Each level's count is the next one's rows."""
@@ -96,7 +101,9 @@ class Search:
 
 def table(h, settings):
     graphs = {"199 small levels": _lattice(100)}
-    graphs[f"{(1 << 22) // settings.divisor:,} vertices"] = _random_graph((1 << 22) // settings.divisor)
+    graphs[f"{(1 << 22) // settings.divisor:,} vertices"] = _random_graph(
+        (1 << 22) // settings.divisor
+    )
     found = {}
     for name, graph in graphs.items():
         search = Search(graph, h)
@@ -107,5 +114,7 @@ def table(h, settings):
         h.check()
         require_equal([search.levels], [expected], "cuda")
         found[name] = figures = beside(search.with_a_counter, search.with_collect, settings)
-        figures["as a graph ÷ the rival"] = whole_times([replay], settings)[0] / figures["rival, µs"]
+        figures["as a graph ÷ the rival"] = (
+            whole_times([replay], settings)[0] / figures["rival, µs"]
+        )
     return found

@@ -124,7 +124,9 @@ def scaling(h, settings):
         calls.append(functools.partial(run, n, inputs, heap=h))
     first, *others = (whole_times([call], settings)[0] for call in calls)
     names = "ten times the rows", "ten times the items"
-    return {name: {"µs": us, "÷ the first": us / first} for name, us in zip(names, others, strict=True)}
+    return {
+        name: {"µs": us, "÷ the first": us / first} for name, us in zip(names, others, strict=True)
+    }
 
 
 def tiny_calls(h):

@@ -28,7 +28,7 @@ NO_MEMORY, BAD_FREE, BAD_REALLOC, BAD_ALIGNMENT = 1, 2, 3, 4
 UNDERRUN, OVERRUN, WRITE_AFTER_FREE, HEADER = 5, 6, 7, 8
 BAD_INDEX, EMPTY_POP, BAD_LIST, BAD_ROW, BAD_STORE = 9, 10, 11, 12, 13
 WRONG_KIND, BUSY_ROW, CLOSED_WRITER, EMPTY_ROW, WRONG_SHAPE = 14, 15, 16, 17, 18
-SHORT_OUT, BAD_ROW_COUNT, RAISED, LONG_ROW, LOST_ITEMS, LOST_SHAPE = 19, 20, 21, 22, 23, 24
+SHORT_OUT, BAD_ROW_COUNT, RAISED, LONG_ROW, LOST_ITEMS, LOST_SHAPE, OPEN_WRITER = range(19, 26)
 MISSHAPEN = 1 << 62
 """In a count of lost items: others were refused for their shape."""
 
@@ -88,21 +88,21 @@ def note_failure(origin: int, nbytes: int) -> None:
     warp = match_any64(match_any64(active_lanes(), origin), nbytes)
     if warp & lanes_below() == 0:
         count_failures(origin, count_bits(warp), nbytes, scramble(entropy() + warp))
-        _describe_failure(origin, NO_MEMORY, nbytes)
-
-
-@device
-def _describe_failure(origin: int, kind: int, value: int) -> None:
-    first = origin - BYTES + FAILURES * _TALLY_BYTES
-    if load_cached(first + _KIND) == 0 and cas_relaxed(first + _KIND, 0, kind) == 0:
-        store_relaxed(first + _VALUE, value)
+        first = origin - BYTES + FAILURES * _TALLY_BYTES
+        if load_cached(first + _KIND) == 0 and cas_relaxed(first + _KIND, 0, NO_MEMORY) == 0:
+            store_relaxed(first + _VALUE, nbytes)
 
 
 @device
 def note_lost_items(origin: int, needed: int) -> None:
-    """For a call that did not wait, and could not store this many items for want of memory."""
+    """For an export that did not wait, and lost some of this many items for want of memory.
+
+    That says more than the first request that failed, and so it takes that one's place.
+    """
     count_failures(origin, 1, 0, 0)
-    _describe_failure(origin, LOST_ITEMS, needed)
+    first = origin - BYTES + FAILURES * _TALLY_BYTES
+    store_relaxed(first + _KIND, LOST_ITEMS)
+    store_relaxed(first + _VALUE, needed)
 
 
 class Tally(NamedTuple):

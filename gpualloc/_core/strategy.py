@@ -35,6 +35,8 @@ grab: Callable[[Handle, I32], tuple[int, I32]] = varying(lambda h: h.strategy.gr
 It is small enough to inline anywhere, and fails wherever `try_malloc` would have to search. The
 caller must release before another thread may free the block.
 """
+plenty: Callable[[Handle], I32] = varying(lambda h: h.strategy.plenty)
+"""A container may take 2 to this power of bytes before it needs them. It is 0 on a small heap."""
 is_debug: Callable[[Handle], bool] = varying(lambda h: _yes if "debug" in h.kind else _no)
 
 
@@ -53,6 +55,11 @@ def _grab_nothing(h: Handle, nbytes: I32) -> tuple[int, I32]:
     return 0, narrow(0)
 
 
+@generic
+def _no_plenty(h: Handle) -> I32:
+    return 0
+
+
 class Strategy(NamedTuple):
     """One way to place blocks."""
 
@@ -63,3 +70,4 @@ class Strategy(NamedTuple):
     resize: Function
     may_serve: Function
     grab: Function = _grab_nothing
+    plenty: Function = _no_plenty

@@ -8,7 +8,17 @@ from .._compiler.link.registry import device
 from .._compiler.values.bulk import copy, fill, shared_copy
 from .._primitives.instruction import I32
 from .._primitives.integers import count_bits, lowest_bit, narrow
-from .._primitives.lanes import WHOLE_WARP, active_lanes, ballot, from_below, lane_number, lanes_below, shuffle, sync_lanes, warp_size
+from .._primitives.lanes import (
+    WHOLE_WARP,
+    active_lanes,
+    ballot,
+    from_below,
+    lane_number,
+    lanes_below,
+    shuffle,
+    sync_lanes,
+    warp_size,
+)
 from .._primitives.words import store_pair
 from .handle import GRANULE
 

@@ -61,6 +61,10 @@ _MISUSES = {
         errors.OutputTooShortError,
         "collect with n = {1}, where out= has room for 0 to {2} rows",
     ),
+    report.OPEN_WRITER: (
+        errors.InvalidWriterError,
+        "an export of row {1}, whose writer was never closed",
+    ),
     report.RAISED: (errors.MisuseError, "an exception that a collected function raised in row {1}"),
     report.LONG_ROW: (
         errors.MisuseError,

@@ -33,8 +33,8 @@ def _add_kinds(name: str, handle: type, source: Any, **others: Any) -> None:
         HANDLES[kind] = type(f"{kind}_handle", (handle,), facts)
 
 
-_add_kinds("growing", Layout, growing, resize=scatter.resize)
-_add_kinds("scatter", Layout, scatter, grab=runs.take_next)
+_add_kinds("growing", Layout, growing, resize=scatter.resize, plenty=runs.plenty)
+_add_kinds("scatter", Layout, scatter, grab=runs.take_next, plenty=runs.plenty)
 _add_kinds("circular", Ring, circular)
 KINDS = HANDLES
 """Each kind's class of handle, by name."""

@@ -77,7 +77,9 @@ def collect(
 
         offsets, values = divisors.csr(1000)
     """
-    if not dtypes or (callable(dtypes[0]) and hasattr(getattr(dtypes[0], "py_func", dtypes[0]), "__code__")):
+    if not dtypes or (
+        callable(dtypes[0]) and hasattr(getattr(dtypes[0], "py_func", dtypes[0]), "__code__")
+    ):
         raise TypeError("collect() takes a dtype for each column, as in @collect(np.int32)")
     columns = tuple(item_dtype(each, "collect") for each in dtypes)
     if (nbytes := sum(each.itemsize for each in columns)) > MAX_ITEMSIZE:

@@ -114,6 +114,9 @@ class Access(Protocol):
     def locate(self, given: Any) -> Located:
         """An array where the heap's tasks can read it, or a copy that lasts as `new_bytes` do."""
 
+    def wait_for_array(self, given: Any) -> None:
+        """With a stream of its own, wait also for the one that a GPU's array names, if any."""
+
     def reaches(self, given: Any) -> bool:
         """Whether the array lies where the heap does."""
 

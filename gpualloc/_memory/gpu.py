@@ -31,7 +31,7 @@ from .gpu_access import StreamAccess, Workspace
 from .gpu_backings import DeviceRange
 from .gpu_marks import context_event
 from .gpu_streams import Gpu, InContext
-from .gpu_view import DeviceView
+from .gpu_view import HeapView
 from .limits import OLDEST_CAPABILITY, left_free, share_of_free
 from .space import Space
 
@@ -238,7 +238,7 @@ class DeviceMemory:
             if handle is None or all_streams or self._workspace.is_busy:
                 self._wait_for_all_streams(access, entry == Entry.AHEAD)
             if handle is not None and not all_streams:
-                access.stream = handle
+                access.stream, access.waits_for_one_stream = handle, True
                 self._workspace.results.catch_up(self._context)
                 if entry == Entry.AHEAD:
                     self._workspace.is_busy = True
@@ -275,8 +275,8 @@ class DeviceMemory:
 
         self._workspace.results.wait_for_the_device(wait)
 
-    def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
-        return DeviceView.over(address, shape, dtype, self, cuda.current_context())
+    def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> HeapView:
+        return HeapView.over(address, shape, dtype, self, cuda.current_context())
 
 
 def _buffer_id(address: int) -> int | None:

@@ -44,6 +44,7 @@ class Workspace:
 
 class StreamAccess:
     lanes, stream, is_queued, is_captured = 32, 0, False, False
+    waits_for_one_stream = False
     _requests = _result_bytes = 0
 
     def __init__(self, workspace: Workspace, afterwards: Callable[[], None]) -> None:
@@ -184,6 +185,13 @@ class StreamAccess:
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         loan = self.new_room(length * dtype.itemsize)
         return Located(lambda: loan.array((length,), dtype), loan.address)
+
+    def wait_for_array(self, given: Any) -> None:
+        if self.waits_for_one_stream:
+            is_tensor = hasattr(given, "requires_grad")  # it names none, and may refuse to be asked
+            named = None if is_tensor else given.__cuda_array_interface__.get("stream")
+            if named is not None and named != self.stream:
+                checked(driver.cuStreamSynchronize(named))
 
     def reaches(self, given: Any) -> bool:
         return hasattr(given, "__cuda_array_interface__")

@@ -30,13 +30,13 @@ def _new_event(gpu: Gpu, owner: object) -> Any:
     return event
 
 
-def _has_context_events() -> bool:
+def has_context_events() -> bool:
     return bool(checked(driver.cuDriverGetVersion()) >= 12050)
 
 
 def context_event(owner: object) -> Any:
     """An event for `cuCtxRecordEvent` in the current context, or None if the driver is too old."""
-    return _new_event(Gpu(), owner) if _has_context_events() else None
+    return _new_event(Gpu(), owner) if has_context_events() else None
 
 
 class GpuWork:
@@ -67,7 +67,7 @@ class GpuWork:
 
     def _try_to_record(self, context: int, stream: int) -> bool:
         with self._gpu.current(context):
-            if self._is_capturing(stream) or not (stream or _has_context_events()):
+            if self._is_capturing(stream) or not (stream or has_context_events()):
                 return False
             if (context, stream) not in self._events:
                 self._events[context, stream] = _new_event(self._gpu, self)

@@ -33,7 +33,9 @@ class Launcher:
         """Each parameter has a word of its own, and reads as many of its low bytes as it needs."""
         self._words[: len(words)] = words
         checked(
-            driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, self._arguments, 0)
+            driver.cuLaunchKernel(
+                kernel, blocks, 1, 1, threads, 1, 1, 0, stream, self._arguments, 0
+            )
         )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,7 +13,9 @@ from numba import cuda
 
 from .._compiler.runtime import DeviceNDArray, dummyarray
 from .._compiler.values.dtypes import packed_strides
-from .driver import checked, numba_pointer
+from . import capture
+from .driver import checked, numba_pointer, stream_handle
+from .gpu_marks import has_context_events
 
 _DLPACK_CUDA = 2
 _NO_SYNCHRONISATION = -1
@@ -28,11 +31,13 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
     @classmethod
     def over(
         cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, context: Any
-    ) -> "DeviceView":
+    ) -> Any:
         shape, dtype = shape + dtype.shape, dtype.base
         view, size = cls.__new__(cls), math.prod(shape)
         view.shape, view.ndim, view.size, view.dtype = shape, len(shape), size, dtype
-        view.strides = (dtype.itemsize,) if len(shape) == 1 else (*packed_strides(shape, dtype.itemsize),)
+        view.strides = (
+            (dtype.itemsize,) if len(shape) == 1 else (*packed_strides(shape, dtype.itemsize),)
+        )
         view.alloc_size, view.stream = size * dtype.itemsize, 0
         view._source = context, address if size else 0, owner
         return view
@@ -51,9 +56,8 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         if stream != _NO_SYNCHRONISATION:
-            # Any stream may have written to a heap, so the consumer waits for them all.
             with cuda.gpus[self.__dlpack_device__()[1]]:
-                checked(driver.cuCtxSynchronize())
+                self._make_wait(stream or capture.LEGACY)
         source: Any = self
         if self.size == 0:  # Numba gives it no address, but its GPU is found from one
             with cuda.gpus[self.__dlpack_device__()[1]]:
@@ -64,3 +68,36 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
             source = SimpleNamespace(__cuda_array_interface__=interface, owner=byte)
         view = StridedMemoryView.from_cuda_array_interface(source, _NO_SYNCHRONISATION)
         return view.__dlpack__(**options)
+
+    def _make_wait(self, consumer: int) -> None:
+        """Have the consumer's stream follow the array's own. The host waits for nothing.
+
+        A graph runs only after its capture has ended, and cannot follow work outside it.
+        """
+        own = stream_handle(self.stream) or capture.LEGACY
+        is_captured = capture.is_capturing(own)  # the legacy stream only seems to be
+        can_follow = own != capture.LEGACY if is_captured else not capture.is_capturing(consumer)
+        if own != consumer and can_follow:
+            _follow(consumer, lambda event: driver.cuEventRecord(event, own))
+
+
+class HeapView(DeviceView):
+    """Any stream may have written to a heap, so a consumer follows them all."""
+
+    def _make_wait(self, consumer: int) -> None:
+        if capture.sees_a_capture() or capture.is_capturing(consumer):
+            return
+        if has_context_events():
+            context = checked(driver.cuCtxGetCurrent())
+            _follow(consumer, lambda event: driver.cuCtxRecordEvent(context, event))
+        else:
+            checked(driver.cuCtxSynchronize())
+
+
+def _follow(consumer: int, record: Callable[[Any], Any]) -> None:
+    event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        checked(record(event))
+        checked(driver.cuStreamWaitEvent(consumer, event, 0))
+    finally:
+        driver.cuEventDestroy(event)

@@ -208,6 +208,9 @@ class HostAccess:
     def new_result(self, length: int, dtype: np.dtype[Any]) -> Located:
         return self.locate(np.empty(length, dtype))
 
+    def wait_for_array(self, given: Any) -> None:
+        pass
+
     def reaches(self, given: Any) -> bool:
         return not hasattr(given, "__cuda_array_interface__")
 

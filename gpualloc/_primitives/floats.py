@@ -29,4 +29,6 @@ def _emit_as_float(_: Any, builder: Any, value: Any, width: Any) -> Any:
 @instruction(_emit_as_float)
 def as_float(value: int, width: I32) -> int:
     """From an integer to a float of 4 or 8 bytes."""
-    return int.from_bytes(struct.pack("f" if width == 4 else "d", value), "little", signed=width == 8)
+    return int.from_bytes(
+        struct.pack("f" if width == 4 else "d", value), "little", signed=width == 8
+    )

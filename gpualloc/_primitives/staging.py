@@ -64,7 +64,9 @@ def write_pair(address: int, low: int, high: int) -> None:
 
 
 def _emit_count(target: Any, builder: Any, address: Any) -> Any:
-    return builder.atomic_rmw("add", target.room_pointer(builder, address, _I32), _I32(1), "monotonic")
+    return builder.atomic_rmw(
+        "add", target.room_pointer(builder, address, _I32), _I32(1), "monotonic"
+    )
 
 
 @instruction(_emit_count)

@@ -54,6 +54,7 @@ from .states import HEAD_STATE, RUN_HEAD, RUN_TAIL, TAIL_STATE, class_in, count_
 # sweeps before _EVERY_TILE, a thread that loses a race jumps a hashed distance, so that a crowd
 # spreads out. Sweep _EVERY_TILE skips no tile, and _FIRST_FIT also tries the spans between tiles.
 _EVERY_TILE, _FIRST_FIT = 4, 5
+_MOST_PLENTY_SHIFT = 25
 _ROUNDED_UP_FROM = 1 << 17
 """From this size, a grab of half a page gets a whole one. That is for the largest default page."""
 
@@ -102,6 +103,13 @@ def take_next(h: Layout, nbytes: I32) -> tuple[int, I32]:
     spans.clear_hints(h, head, end)
     store_relaxed(state_address(h, head) + RUN_LENGTH_OFFSET, end - head)
     return page_address(h, head), shift_left(end - head, h.page_shift)
+
+
+@device
+def plenty(h: Layout) -> I32:
+    """At most a 64th of the heap, and only where `take_next` serves a single page."""
+    shift = smaller(highest_bit(h.page_count) + h.page_shift - 6, _MOST_PLENTY_SHIFT)
+    return shift if h.page_size >= _ROUNDED_UP_FROM else 0
 
 
 @task

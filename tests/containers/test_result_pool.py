@@ -4,6 +4,7 @@ import gc
 
 import numpy as np
 import pytest
+from busy_streams import independent_stream, kept_busy
 from numba import cuda
 
 import gpualloc as ga
@@ -34,10 +35,14 @@ def test_a_dropped_result_is_used_again(h):
     assert len({_export_and_drop(r) for _ in range(4)}) == 1
 
 
-def test_it_is_not_used_again_before_every_stream_has_been_waited_for(h):
-    r, stream = _filled_with(h, 1), cuda.stream()
-    addresses = [_export_and_drop(r), *(_export_and_drop(r, stream=stream) for _ in range(2))]
-    assert len(set(addresses)) == 3
+def test_with_a_stream_it_is_used_again_only_once_every_stream_has_moved_on(h):
+    r, stream = _filled_with(h, 1), independent_stream()
+    first = _export_and_drop(r, stream=stream)
+    with kept_busy(independent_stream()):
+        addresses = [first, *(_export_and_drop(r, stream=stream) for _ in range(4))]
+    assert len(set(addresses)) == 5
+    h.trim()
+    assert len({_export_and_drop(r, stream=stream) for _ in range(100)}) <= 3
 
 
 @pytest.mark.parametrize("holder", ["array", "slice", "cupy", "cupy dlpack", "torch dlpack"])

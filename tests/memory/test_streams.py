@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from busy_streams import independent_stream, kept_busy
 from cuda.bindings import driver
 from graphs import capturing
 from numba import cuda
@@ -25,35 +26,6 @@ def backend():
 
 
 @cuda.jit
-def _wait_for(flag, array):
-    """Until the host sets the flag, or for 20 s. Then it fills the array with ones."""
-    for _ in range(20_000):
-        if cuda.atomic.add(flag, 0, 0):
-            break
-        cuda.nanosleep(1_000_000)
-    array[:] = 1
-
-
-@contextlib.contextmanager
-def kept_busy(stream, array=None):
-    """Yields a function that says whether the stream is still held up."""
-    flag = cuda.mapped_array(1, np.int32)
-    array, flag[0] = cuda.device_array(1, np.int32) if array is None else array, 0
-    _wait_for[1, 1, stream](flag, array)
-    try:
-        yield lambda: driver.cuStreamQuery(int(stream))[0] == driver.CUresult.CUDA_ERROR_NOT_READY
-    finally:
-        flag[0] = 1
-        checked(driver.cuStreamSynchronize(int(stream)))
-
-
-def independent_stream():
-    cuda.current_context()
-    flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-    return cuda.external_stream(int(checked(driver.cuStreamCreate(flags))))
-
-
-@cuda.jit
 def _write_rows(r, addresses, h):
     i = cuda.grid(1)
     w = r.writer(i)
@@ -62,6 +34,11 @@ def _write_rows(r, addresses, h):
     w.close()
     if i == 0 and addresses.size:
         addresses[0] = ga.heap_address(ga.heap_list(h, np.int32))
+
+
+@ga.collect(np.int32)
+def _numbers(i, out):
+    out.append(i)
 
 
 def calls_with_a_stream(h):
@@ -87,6 +64,8 @@ def calls_with_a_stream(h):
         "lengths": lambda s: r.lengths(stream=s),
         "to_csr": lambda s: r.to_csr(stream=s),
         "to_csr into": lambda s: r.to_csr(stream=s, out=out),
+        "to_coo": lambda s: r.to_coo(stream=s),
+        "collect": lambda s: _numbers.csr(5000, heap=h, stream=s),
         "to_list": lambda s: r.to_list(stream=s),
         "clear": lambda s: r.clear(stream=s),
         "free": lambda s: others.pop().free(stream=s),
@@ -297,3 +276,46 @@ def test_making_a_gpu_current_again_and_again_stacks_no_contexts():
     cuda.current_context()
     with ThreadPoolExecutor(1) as other:
         assert other.submit(depth_after_many_calls).result() == 0
+
+
+@pytest.mark.only("scatter")
+def test_a_step_with_its_export_replays_as_one_graph(either_heap):
+    h, stream, lengths = either_heap, independent_stream(), np.arange(4096) % 50
+    r, none = ga.Ragged(h, 4096, np.int32), cuda.device_array(0, np.int64)
+    rows, values, sizes, count = (
+        cuda.device_array(n, np.int64) for n in (1 << 17, 1 << 17, 4096, 1)
+    )
+    _write_rows[16, 256](r, none, h)
+    cuda.synchronize()
+    with capturing(int(stream)) as graphs:
+        r.clear(stream=stream)
+        _write_rows[16, 256, stream](r, none, h)
+        r.to_coo(out=(rows, values), count=count, stream=stream)
+        r.lengths(out=sizes, stream=stream)
+    for _ in range(3):
+        checked(driver.cuGraphLaunch(graphs[0], int(stream)))
+    h.check()
+    total = count[0]
+    assert np.array_equal(sizes.copy_to_host(), lengths) and total == lengths.sum()
+    assert np.array_equal(rows[:total].copy_to_host(), np.repeat(np.arange(4096), lengths))
+    assert values[:total].copy_to_host().tolist() == [k for n in lengths for k in range(n)]
+
+
+@pytest.mark.only("scatter")
+@pytest.mark.parametrize("kind", ["view", "pool"])
+def test_dlpack_makes_the_consumers_stream_wait_and_not_the_host(h, kind):
+    cupy, producer = pytest.importorskip("cupy"), independent_stream()
+    with ga.Pool() as pool, cupy.cuda.Stream(non_blocking=True) as consumer:
+        array = h.view(h.malloc(64), 16, np.int32)
+        array = array if kind == "view" else pool.empty(16, np.int32, stream=producer)
+        cupy.from_dlpack(array).fill(0)
+        copy = cupy.from_dlpack(array).copy()
+        consumer.synchronize()
+        with kept_busy(producer, array) as is_busy:
+            copy[:] = cupy.from_dlpack(array)
+            assert is_busy()
+        assert copy.tolist() == [1] * 16
+        consumer.begin_capture()
+        cupy.from_dlpack(array).fill(2)
+        consumer.end_capture().launch(consumer)
+        assert cupy.from_dlpack(array).tolist() == [2] * 16

@@ -141,7 +141,9 @@ class _StagedItem(_Item):
         address = proceed()
         for offset, piece, alignment in pieces:
             there = builder.add(address, _I64(offset))
-            builder.store(piece, target_of(context).room_pointer(builder, there, piece.type), alignment)
+            builder.store(
+                piece, target_of(context).room_pointer(builder, there, piece.type), alignment
+            )
         return cgutils.true_bit
 
     def simulate_put(self, value: Any, proceed: Proceed) -> Any:

@@ -9,12 +9,12 @@ from typing import Any
 import numba
 from numba import cuda
 
-_FORBIDDEN = (
-    "grid gridsize threadIdx blockIdx blockDim gridDim laneid lanemask_lt shared cg "
-    "syncthreads syncthreads_and syncthreads_count syncthreads_or syncwarp activemask "
-    "shfl_sync shfl_up_sync shfl_down_sync shfl_xor_sync all_sync any_sync eq_sync ballot_sync "
-    "match_any_sync match_all_sync"
-).split()
+_FORBIDDEN = {
+    "grid", "gridsize", "threadIdx", "blockIdx", "blockDim", "gridDim", "laneid", "lanemask_lt",
+    "shared", "cg", "syncthreads", "syncthreads_and", "syncthreads_count", "syncthreads_or",
+    "syncwarp", "activemask", "shfl_sync", "shfl_up_sync", "shfl_down_sync", "shfl_xor_sync",
+    "all_sync", "any_sync", "eq_sync", "ballot_sync", "match_any_sync", "match_all_sync",
+}  # fmt: skip
 
 
 def thread_refusal(function_name: str, what: str) -> TypeError:
@@ -65,7 +65,8 @@ def refuse_threads(function: FunctionType) -> None:
                 raise thread_refusal(function.__name__, f"cuda.{stubs.get(id(value), name)}{where}")
             callee = python_of(value)
             is_the_users = isinstance(callee, FunctionType) and (
-                callee is not value or not callee.__module__.startswith(("gpualloc.", "numba", "numpy"))
+                callee is not value
+                or not callee.__module__.startswith(("gpualloc.", "numba", "numpy"))
             )
             if is_the_users and callee not in found:
                 found.append(callee)
@@ -76,7 +77,9 @@ def for_the_cpu(function: FunctionType, jit: Callable[[Any], Any], made: dict[An
     if function not in made:
         names, scope = function.__code__.co_freevars, dict(function.__globals__)
         cells = dict(zip(names, (CellType() for _ in names), strict=True))
-        copy = FunctionType(function.__code__, scope, None, function.__defaults__, (*cells.values(),))
+        copy = FunctionType(
+            function.__code__, scope, None, function.__defaults__, (*cells.values(),)
+        )
         made[function], variables = jit(copy), _variables(function)
         for name in cells.keys() & variables.keys():
             cells[name].cell_contents = variables[name]

@@ -35,7 +35,8 @@ from .types import container_type, packed
 
 _I64 = ir.IntType(64)
 _OF_THREADS = re.compile(
-    r"llvm\.nvvm\.(barrier|bar\.|shfl|vote|match|read\.ptx\.sreg\.(n?tid|n?ctaid|lane))|addrspace\(3\) global"
+    r"llvm\.nvvm\.(barrier|bar\.|shfl|vote|match|read\.ptx\.sreg\.(n?tid|n?ctaid|lane))"
+    r"|addrspace\(3\) global"
 )
 
 
@@ -76,7 +77,11 @@ class RowKernel:
         code = kernel.__code__.replace(
             co_filename=own.co_filename, co_firstlineno=own.co_firstlineno, co_freevars=("key",)
         )
-        scope = {"__name__": function.__module__, "run_rows": run_rows, "ROW_FUNCTION": row_function}
+        scope = {
+            "__name__": function.__module__,
+            "run_rows": run_rows,
+            "ROW_FUNCTION": row_function,
+        }
         posing = FunctionType(code, scope, function.__name__, None, (lambda: key).__closure__)
         posing.__qualname__ = function.__qualname__ + "_rows"
         return posing
@@ -91,6 +96,10 @@ class RowKernel:
     def gpu_function(self, heap: Any, job: type, arguments: tuple[Any, ...]) -> int:
         """The driver's handle of the kernel for these types."""
         kernel = self.for_gpu.compile((heap, numba_type(job), types.Tuple(arguments)))
+        import os
+
+        if os.environ.get("TUNE_REGS"):
+            kernel.library.link_again(int(os.environ["TUNE_REGS"]))
         kernel.bind()
         return int(kernel.library.get_cufunc().handle)
 
@@ -146,12 +155,20 @@ class RowKernel:
 
     def emit(self, context: Any, builder: Any, sig: Any, args: Any) -> None:
         (_, h, job, arguments), heap, steps = args, sig.args[1], self._steps
-        compiled, kind = self.compile_row(sig.args[0].dispatcher, heap, sig.args[3]), self.out_type(heap)
+        compiled, kind = (
+            self.compile_row(sig.args[0].dispatcher, heap, sig.args[3]),
+            self.out_type(heap),
+        )
         room = MEANINGS[steps.room].lower(context, builder, None, ())
         first = heap, h, job, size_of(context, kind.element)
-        cell = cgutils.alloca_once_value(builder, call_on_heap(context, builder, steps.begin, *first, room))
+        cell = cgutils.alloca_once_value(
+            builder, call_on_heap(context, builder, steps.begin, *first, room)
+        )
         words = *cgutils.unpack_tuple(builder, h), builder.bitcast(cell, cgutils.voidptr_t)
-        out, has_raised = context.make_tuple(builder, kind, words), cgutils.alloca_once(builder, cgutils.bool_t)
+        out, has_raised = (
+            context.make_tuple(builder, kind, words),
+            cgutils.alloca_once(builder, cgutils.bool_t),
+        )
 
         test, body, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)

@@ -1,4 +1,4 @@
-"""Makes `for ... in range(...)` cheaper in a GPU's function that appends to `collect`'s `out`.
+"""Makes `for ... in range(...)` cheaper in a GPU's function that uses a container.
 
 Numba steps a range only if it has not ended, and NVVM keeps that test as several instructions in
 each turn. Stepping it always does no harm, and leaves a loop that NVVM can count.
@@ -10,8 +10,8 @@ from numba.core import types
 from numba.core.typing import signature
 
 from ..declare.flow import Rewriter, has_part, operation_of
+from ..declare.types import ContainerType
 from ..link.registry import define
-from ..link.signatures import targets_gpu
 from .rewriting import after_inference
 
 
@@ -20,7 +20,9 @@ def _step(iterator: Any) -> Any:
 
 
 def _lower_step(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    state, pair = (context.make_helper(builder, *it) for it in ((*sig.args, *args), (sig.return_type,)))
+    state, pair = (
+        context.make_helper(builder, *it) for it in ((*sig.args, *args), (sig.return_type,))
+    )
     left, pair.first = builder.load(state.count), builder.load(state.iter)
     pair.second = builder.icmp_signed(">", left, left.type(0))
     builder.store(builder.sub(left, left.type(1), flags=["nsw"]), state.count)
@@ -28,19 +30,19 @@ def _lower_step(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return pair._getvalue()
 
 
-define(_step, lambda _, kind: signature(types.Pair(kind.yield_type, types.boolean), kind), _lower_step)
-
-
-def _is_out(kind: Any) -> bool:
-    return bool(getattr(getattr(kind, "reference", None), "_wants_plain_ranges", False))
+define(
+    _step, lambda _, kind: signature(types.Pair(kind.yield_type, types.boolean), kind), _lower_step
+)
 
 
 @after_inference
 class _StepRangesAlways:
     def __init__(self, state: Any) -> None:
         self._state = state
-        is_ours = any(has_part(kind, _is_out) for kind in state.args)
-        self._applies = is_ours and targets_gpu(state.typingctx)
+        self._applies = type(state.typingctx).__module__.startswith("numba.cuda") and any(
+            has_part(kind, lambda part: isinstance(part, ContainerType))
+            for kind in set(state.typemap.values())
+        )
 
     def match(self, function: Any, block: Any, typemap: Any, call_types: Any) -> bool:
         for statement in block.body if self._applies else ():

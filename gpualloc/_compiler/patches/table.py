@@ -19,7 +19,7 @@ REASONS = {
     "row_stack": "numba-cuda 0.30 imports this name, which NumPy 2.5 has dropped.",
     "alias_func_extensions": "A store through a view of a heap must not be deleted as dead.",
     "alias_analysis_extensions": "Nor must a store to a list or its view.",
-    "rewrite_registry": "Keeps records, views and writers valid, and allows a method `view`.",
+    "rewrite_registry": "Keeps records, views and writers valid, allows `view`, and trims loops.",
     # For `parallel=True`, which judges what memory is shared by the names of arrays:
     "run": "Loops that use a heap must not be fused, or have statements moved past them.",
     "_hoist_internal": "A read of a heap must not be lifted out of a loop.",

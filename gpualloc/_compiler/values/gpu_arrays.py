@@ -85,7 +85,9 @@ def has_missing_items(name: str) -> ValueError:
 def layout_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> str:
     """As Numba names it: "C" or "F" for an array with no gaps, and otherwise "A"."""
     for layout, order in (("C", slice(None)), ("F", slice(None, None, -1))):
-        steps = zip(shape[order], strides[order], packed_strides(shape[order], itemsize), strict=True)
+        steps = zip(
+            shape[order], strides[order], packed_strides(shape[order], itemsize), strict=True
+        )
         if 0 in shape or all(extent == 1 or own == packed for extent, own, packed in steps):
             return layout
     return "A"

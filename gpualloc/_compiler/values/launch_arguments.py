@@ -1,4 +1,4 @@
-"""A kernel's arguments as Numba's types and the driver's words, for a launch without its dispatcher.
+"""A kernel's arguments as Numba's types and the driver's words, to launch with no dispatcher.
 
 The dispatcher takes several times as long, and waits for the streams of other libraries' arrays.
 """
@@ -47,10 +47,17 @@ _INT, _FLOAT = (_item_type, np.dtype(np.int64)), (_item_type, np.dtype(np.float6
 
 
 class LaunchArguments:
-    def __init__(self, device: int | None, upload: Callable[[Any, str], GpuArray]) -> None:
-        """`upload` takes a host array and its name, and returns its copy on the GPU."""
+    def __init__(
+        self,
+        device: int | None,
+        upload: Callable[[Any, str], GpuArray],
+        await_: Callable[[Any], None],
+    ) -> None:
+        """`upload` takes a host array and its name, and returns its copy on the GPU. `await_` is
+        told of each array that is there already.
+        """
         self.words: list[int] = []
-        self._device, self._upload = device, upload
+        self._device, self._upload, self._await = device, upload, await_
 
     def add(self, value: Any, name: str) -> Recipe:
         kind, words = type(value), self.words
@@ -67,12 +74,21 @@ class LaunchArguments:
             return _same, value._numba_type_
         if isinstance(value, int | float | complex | np.generic | enum.Enum):
             return self._add_scalar(value, name)
-        array = gpu_array(value, name) or self._upload(value, name)
+        if (array := gpu_array(value, name)) is None:
+            array = self._upload(value, name)
+        else:
+            self._await(value)
         address, shape, strides, dtype, device, is_read_only = array
         if device is not None and device != self._device:
             raise ValueError(f"{name} is on GPU {device}, but the heap is on GPU {self._device}")
         words += (0, 0, math.prod(shape), dtype.itemsize, address, *shape, *strides)
-        return _array_type, dtype, len(shape), layout_of(shape, strides, dtype.itemsize), is_read_only
+        return (
+            _array_type,
+            dtype,
+            len(shape),
+            layout_of(shape, strides, dtype.itemsize),
+            is_read_only,
+        )
 
     def _add_scalar(self, value: Any, name: str) -> Recipe:
         if isinstance(value, enum.Enum):

@@ -1,7 +1,5 @@
 """One call of a collected function, from its arguments to its result."""
 
-from typing import Any
-
 from ..._base.errors import HeapExhaustedError, InvalidShapeError
 from ..._base.interrupts import finish
 from ..._core import report
@@ -49,9 +47,13 @@ class Call:
         memory, job, offsets = self._memory, self._job, to.offsets
         warps = max(self._most_groups, likely * self._item[0] // _BYTES_A_PACKER, 1)
         if memory.lanes > 1:
-            warps = min(warps, memory.processors * (8 if job.rows_address else TUNE.get("packers", _PACKERS_A_PROCESSOR)))
+            warps = min(
+                warps,
+                memory.processors
+                * (8 if job.rows_address else TUNE.get("packers", _PACKERS_A_PROCESSOR)),
+            )
         threads = min(warps, 1 << 20) * memory.lanes
-        for columns in to.launches:
+        for columns in to.launches(to.words):
             target = Target(fewest, most, to.capacity, offsets, to.offset_bytes, *self._item)
             memory.each(pack, threads, threads, self._h._handle.origin, job, target, columns)
             offsets = 0
@@ -74,7 +76,7 @@ class Call:
         return total
 
     def make(self, to: NewArrays, guess: int) -> int:
-        """As `fill`. If arrays of about the right size are at hand, the GPU need not wait for it."""
+        """As `fill`. If arrays of about the right size are at hand, the GPU is never idle."""
         fewest, most = 1, 0
         if self._memory.lanes > 1 and to.reserve(guess, only_if_idle=True):
             fewest, most = to.least_worth_it, to.capacity

@@ -121,7 +121,9 @@ class Collector:
             if type(n) is not int:
                 n = _number_of_rows(n)
             if not 0 <= n < 1 << 56:
-                raise ValueError(f"n {'cannot be negative, but is' if n < 0 else 'is too large:'} {n}")
+                raise ValueError(
+                    f"n {'cannot be negative, but is' if n < 0 else 'is too large:'} {n}"
+                )
         if h is None:
             h = self._default_heap()
         elif not isinstance(h, HeapArgument):
@@ -146,9 +148,7 @@ class Collector:
             out = [out]
         if len(out) != len(names):
             raise TypeError(f"out must be {len(names)} arrays ({', '.join(names)}), not {len(out)}")
-        if form == _CSR:
-            return UsersArrays(memory, parts, self._itemsize, out[:1], out[1:])
-        return UsersArrays(memory, parts, self._itemsize, (), out)
+        return UsersArrays(memory, parts, self._itemsize, out, has_offsets=form == _CSR)
 
     def _run(
         self, memory: Access, h: HeapArgument, form: str, n: Any, args: Any, out: Any, count: Any
@@ -162,7 +162,10 @@ class Collector:
             if type(n) is not int:
                 at, n = count_array(memory, n, "n").address, min(own.most_rows, 1 << 56)
         runner = RUNNERS[h._backend](self._kernel, memory, h, self._names, args)
-        call, guess = Call(memory, h, self._itemsize, n, at, form != _FLAT), int(n * self._items_a_row)
+        call, guess = (
+            Call(memory, h, self._itemsize, n, at, form != _FLAT),
+            int(n * self._items_a_row),
+        )
         try:
             call.run(runner)
             if own is None:

@@ -30,7 +30,9 @@ def end_call(thread: int, h: Handle, job: Job, fewest: int, most: int, count: in
         return
     number, first = thread // THREADS_A_SHARD, thread % THREADS_A_SHARD
     table = books.slab_table(job.books, number)
-    for k in range(first, load(books.shard_address(job.books, number) + books.SLABS), THREADS_A_SHARD):
+    for k in range(
+        first, load(books.shard_address(job.books, number) + books.SLABS), THREADS_A_SHARD
+    ):
         free(h, load(table + 8 * k))
         store(table + 8 * k, 0)
 

@@ -41,7 +41,7 @@ def head_bytes(flags: I32) -> I32:
 
 @device
 def next_own(r: I32, rows: I32) -> I32:
-    """The caller's next row in a group, or -1. The first is its lane's, and a GPU's has no other."""
+    """The caller's next row in a group, or -1. A GPU's lane has only the row of its number."""
     return narrow(r + 1) if (warp_size() == 1) & (r + 1 < rows) else narrow(-1)
 
 
@@ -76,7 +76,9 @@ def begin(h: Handle, job: Job, itemsize: int, room: int) -> State:
 
 @device
 def _first_row(room: int, index: int) -> int:
-    group = books.group_of(read32(room + stage.SHARDS_SHIFT), read32(room + stage.SHARD_NUMBER), index)
+    group = books.group_of(
+        read32(room + stage.SHARDS_SHIFT), read32(room + stage.SHARD_NUMBER), index
+    )
     return group << read32(room + stage.GROUP_SHIFT)
 
 

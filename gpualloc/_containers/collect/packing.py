@@ -150,6 +150,8 @@ def _place_chunks(room: int, to: Target, first_tag: int, runs: I32) -> None:
     while k < runs:
         tag = narrow(load_bytes(first_tag - 4 * k, 4))
         r = narrow(tag & GROUP_ROWS - 1)
-        place = read(room + _ROW_STARTS + 8 * r) + wide_product(divide(tag, GROUP_ROWS), to.chunk_items)
+        place = read(room + _ROW_STARTS + 8 * r) + wide_product(
+            divide(tag, GROUP_ROWS), to.chunk_items
+        )
         set_run(room, k, place, to.capacity, k * to.chunk_bytes, to.chunk_items, r)
         k = narrow(k + warp_size())

@@ -10,8 +10,6 @@ from . import stage
 class Out(Reference, title="row's out", holds=stage.State):
     """`collect` describes it."""
 
-    _wants_plain_ranges = True
-
     @method(stage.append)
     def append(self, *values: StagedItem) -> None: ...
     @method(stage.append)

@@ -16,6 +16,7 @@ from ..._compiler.values.launch_arguments import LaunchArguments, Recipe, type_f
 from ..._engine.engine import HeapArgument
 from ..._memory import Access
 from ..._memory.host import cpu_threads
+from ..exports.destinations import not_on_the_gpu
 from ..exports.inputs import on_the_host
 from .books import GPU_SHARDS_SHIFT, Job, log2
 from .groups import THREADS_PER_BLOCK
@@ -43,7 +44,11 @@ def plan_for(backend: str, max_size: int, processors: int) -> Plan:
     shards = {"cuda": _GPU_SHARDS, "cpu": 2 * _SHARDS_A_CORE * cpu_threads() - 1}.get(backend, 2)
     shift = log2(min(TUNE.get("shards", shards), max_size // _LEAST_HEAP_A_SHARD))
     groups = 8 * processors if backend == "cuda" else 4 << shift
-    return Plan(min(TUNE.get("slabs", _OPEN_SLABS_BYTES), max_size // 32) >> shift, shift, TUNE.get("groups", log2(groups)))
+    return Plan(
+        min(TUNE.get("slabs", _OPEN_SLABS_BYTES), max_size // 32) >> shift,
+        shift,
+        TUNE.get("groups", log2(groups)),
+    )
 
 
 class Runner(Protocol):
@@ -65,7 +70,9 @@ class OnGpu:
         self, kernel: RowKernel, memory: Any, h: HeapArgument, names: list[str], values: Any
     ) -> None:
         self._memory, self._h, self._copies = memory, h, dict[int, tuple[Any, GpuArray]]()
-        self._arguments = arguments = LaunchArguments(memory.device, self._upload)
+        self._arguments = arguments = LaunchArguments(
+            memory.device, self._upload, memory.wait_for_array
+        )
         key = h._kind, memory.device, *map(arguments.add, values, names)
         if (found := kernel.loaded.get(key)) is None:
             found = kernel.loaded[key] = self._load(kernel, key[2:])
@@ -81,7 +88,7 @@ class OnGpu:
         if id(value) not in self._copies:
             array = _host_array(value, name)
             if self._memory.is_queued:
-                raise TypeError(f"with count=, {name} must be on the GPU")
+                raise not_on_the_gpu(name)
             copy = self._memory.locate(array)
             strides = copy.array.strides if array.ndim else ()
             facts = copy.address, array.shape, strides, array.dtype, None, not array.flags.writeable
@@ -92,7 +99,10 @@ class OnGpu:
         """It launches no more blocks than can run at once, nor many more than the groups need."""
         groups = min(job.rows, max(2 << job.fewest_groups_shift, (job.rows >> 5) + 1))
         shards = min(1 << job.most_shards_shift, (groups >> 6) + 1)
-        most = min(TUNE.get("blocks", self._resident_blocks), self._h._engine.max_size // _LEAST_HEAP_A_BLOCK)
+        most = min(
+            TUNE.get("blocks", self._resident_blocks),
+            self._h._engine.max_size // _LEAST_HEAP_A_BLOCK,
+        )
         blocks = max(min(groups // _WARPS_PER_BLOCK + 1 + shards, most), shards)
         words = [*self._h._words, *job, *self._arguments.words]
         self._memory.launch(self._function, blocks, THREADS_PER_BLOCK, words)
@@ -133,7 +143,9 @@ class OnCpu:
 
         run_shard(job._replace(shard=len(jobs)))  # no such shard has rows, so this only compiles
         began = time.perf_counter()
-        while jobs and job.rows <= _FEW_ROWS and time.perf_counter() - began < _WORTH_THREADS_SECONDS:
+        while (
+            jobs and job.rows <= _FEW_ROWS and time.perf_counter() - began < _WORTH_THREADS_SECONDS
+        ):
             run_shard(jobs.pop())
         if not jobs:
             return

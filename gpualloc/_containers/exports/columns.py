@@ -2,9 +2,13 @@
 
 A warp first lists some *runs* of consecutive items in its room, and then copies them together.
 
-    run    | its first item's place in the columns | its offset (32) | its items (24) | its row (8) |
-    form   | offset in the item (16) | units (16) | a unit's bytes, in the item (8) and the column (8) |
-           | the alignment (8) | flags |
+    run    | its first item's place in the columns |
+           | its offset (32) | its row (8) | its items (24) |
+
+A column's *form* says what it takes of an item, as so many *units* of up to 8 bytes.
+
+    form   | offset (16) | units (16) | a unit's bytes (8) | its bytes in the column (8) |
+           | its alignment (8) | flags |
 """
 
 from typing import NamedTuple
@@ -47,6 +51,18 @@ def make_form(offset: int, units: int, width: int, wider: int, alignment: int, f
 
 
 @device
+def target_bytes(form: int) -> I32:
+    return form >> 40 & 255
+
+
+@device
+def copied_bytes(form: int) -> I32:
+    """A unit's, if it is copied as it is, and else 0."""
+    width = narrow(form >> 32 & 255)
+    return width if narrow(form >> 40) == narrow(width * 0x101) else narrow(0)
+
+
+@device
 def column_of(c: Columns, k: I32) -> tuple[int, int]:
     if k < 2:
         return (c.address0, c.form0) if k == 0 else (c.address1, c.form1)
@@ -64,7 +80,9 @@ def note_count(origin: int, count: int, total: int, capacity: int) -> None:
 
 
 @device
-def set_run(room: int, k: I32, place: int, capacity: int, offset: I32, items: I32, row: I32) -> None:
+def set_run(
+    room: int, k: I32, place: int, capacity: int, offset: I32, items: I32, row: I32
+) -> None:
     """Items that would pass the columns' capacity are left out."""
     items = narrow(max(min(items, capacity - place), 0))
     write_pair(room + RUN_BYTES * k, place, (items << 8 | row) << 32 | offset)
@@ -73,7 +91,7 @@ def set_run(room: int, k: I32, place: int, capacity: int, offset: I32, items: I3
 @device
 def converted(source: int, form: int, row: int) -> int:
     """The bits that a column takes for the unit at an address."""
-    width, wider, step = narrow(form >> 32 & 255), narrow(form >> 40 & 255), narrow(form >> 48 & 255)
+    width, wider, step = narrow(form >> 32 & 255), target_bytes(form), narrow(form >> 48 & 255)
     flags, bits, at = narrow(form >> 56), 0, narrow(0)
     if flags & IS_ROW:
         return row
@@ -107,7 +125,7 @@ def _copy_column(
 ) -> None:  # fmt: skip
     """Consecutive lanes take consecutive units. `width` is 0 unless they are copied as they are."""
     source_width = width if width != 0 else narrow(form >> 32 & 255)
-    wider = width if width != 0 else narrow(form >> 40 & 255)
+    wider = width if width != 0 else target_bytes(form)
     in_a_run, k = narrow(longest * units), lane_number()
     by_run, by_units = _reciprocal(in_a_run), _reciprocal(units)
     while k < narrow(runs * in_a_run):
@@ -116,7 +134,9 @@ def _copy_column(
         item = unit if units == 1 else _quotient(unit, by_units)
         place, word = read_pair(room + narrow(RUN_BYTES * run))
         if item < shift_right(word >> 32, 8):
-            at = narrow((word & 0xFFFF_FFFF) + item * itemsize + (unit - item * units) * source_width)
+            at = narrow(
+                (word & 0xFFFF_FFFF) + item * itemsize + (unit - item * units) * source_width
+            )
             if width != 0:
                 bits = load_bytes(source + wide_product(at, 1), width)
             else:
@@ -134,8 +154,7 @@ def copy_runs(
     while (k < into.number) & (longest != 0):
         address, form = column_of(into, k)
         start, units = source + (form & 0xFFFF), narrow(form >> 16 & 0xFFFF)
-        width = narrow(form >> 32 & 255)
-        width = width if narrow(form >> 40) == narrow(width * 0x101) else narrow(0)
+        width = copied_bytes(form)
         # The usual forms have loops of their own, in which their sizes are constants.
         if (units == 1) & (width == 4):
             _copy_column(room, start, itemsize, runs, longest, row, address, form, 1, 4)

@@ -27,6 +27,10 @@ class Part(NamedTuple):
 ROWS = Part("rows", INDEX, _ROW_NUMBERS)
 
 
+def not_on_the_gpu(name: str) -> TypeError:
+    return TypeError(f"{name} must be on the GPU, since this call does not wait to copy anything")
+
+
 def _can_widen(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
     is_wider = source.itemsize < target.itemsize <= 8 and target.isnative and target != np.float16
     return is_wider and {source.kind, target.kind} <= set("biuf") and np.can_cast(source, target)
@@ -58,12 +62,16 @@ class Target:
             raise TypeError(f"{name} are on a GPU, but the heap is in host memory")
         elif array.device not in (None, memory.device):
             raise ValueError(f"{name} are on GPU {array.device}, but the heap on {memory.device}")
+        else:
+            memory.wait_for_array(given)
         self.address, shape, strides, self.base, _, is_read_only = array
         if dtype is None and self.base != INDEX and self.base != _NARROW_INDEX:
             raise TypeError(f"{name} must be int64 or int32, not {self.base}")
         if dtype is not None and self.base != dtype.base and not _can_widen(dtype.base, self.base):
-            wider = " or a wider type" * _can_widen(dtype.base, np.dtype(np.float64))
-            raise TypeError(f"{name} must be {dtype.base}{wider}, not {self.base}")
+            wider = "; a wider type that holds every value will do too" * _can_widen(
+                dtype.base, np.dtype(np.float64)
+            )
+            raise TypeError(f"{name} must be {dtype.base}, not {self.base}{wider}")
         inner = () if dtype is None else dtype.shape
         if not shape or shape[1:] != inner or layout_of(shape, strides, self.base.itemsize) != "C":
             form = f"the shape (n, {', '.join(map(str, inner))})" if inner else "one dimension"
@@ -86,14 +94,16 @@ class Target:
             raise TypeError(f"{name} cannot be filled: {type(given).__name__} gives only a copy")
         if not self._memory.reaches(array):
             if self._memory.is_queued:
-                raise TypeError(f"with count=, {name} must be on the GPU")
+                raise not_on_the_gpu(name)
             self._on_the_host = array
         facts = array.ctypes.data, array.shape, array.strides, array.dtype
         return GpuArray(*facts, None, not array.flags.writeable)
 
     def require_length(self, length: int) -> None:
         if self.length < length:
-            raise ValueError(f"{self.name} must have a length of at least {length}, not {self.length}")
+            raise ValueError(
+                f"{self.name} must have a length of at least {length}, not {self.length}"
+            )
 
     def finish(self, length: int) -> Any:
         if (array := self._on_the_host) is not None:
@@ -108,7 +118,9 @@ def entry_for(stream: Any, out: Any, count: Any) -> tuple[Any, Entry]:
         return stream, Entry.AHEAD
     if out is None:
         raise TypeError("count= needs out=, since new arrays' length is known only after a wait")
-    return (current_stream_of(count), Entry.QUEUED_LAST) if stream is None else (stream, Entry.QUEUED)
+    return (
+        (current_stream_of(count), Entry.QUEUED_LAST) if stream is None else (stream, Entry.QUEUED)
+    )
 
 
 def count_array(memory: Access, given: Any, name: str) -> Target:
@@ -126,24 +138,37 @@ class Destination:
 
     offsets, offset_bytes, capacity = 0, 8, 0
     """The offsets' address or 0, and the number of items that every column has room for."""
-    launches: list[Columns]
+    words: list[int]
+    """Each column's address and form."""
 
-    def _set_columns(self, words: list[int], has_rows: bool) -> None:
-        """`words` has each column's address and form."""
-        groups = [words[k : k + 2 * AT_ONCE] for k in range(0, max(len(words), 1), 2 * AT_ONCE)]
-        self.launches = [
-            Columns(len(each) // 2, int(has_rows), *each, *[0] * (2 * AT_ONCE - len(each)))
+    def __init__(self, parts: list[Part], itemsize: int) -> None:
+        self._parts, self._itemsize = parts, itemsize
+        self.has_rows = parts[0] is ROWS
+
+    @property
+    def row_bytes(self) -> int:
+        return columns.target_bytes(self.words[1])
+
+    @property
+    def takes_whole_items(self) -> bool:
+        """Whether the last column takes each item as it is."""
+        is_whole = self._parts[-1].dtype.itemsize == self._itemsize
+        return is_whole and columns.copied_bytes(self.words[-1]) != 0
+
+    def launches(self, words: list[int]) -> list[Columns]:
+        """The arguments of the launches that fill these of its columns."""
+        groups = [words[k : k + 2 * AT_ONCE] for k in range(0, len(words), 2 * AT_ONCE)]
+        return [
+            Columns(len(each) // 2, self.has_rows, *each, *[0] * (2 * AT_ONCE - len(each)))
             for each in groups
         ]
-
-    def arrays(self, rows: int, total: int) -> list[Any]:
-        raise NotImplementedError
 
 
 class NewArrays(Destination):
     def __init__(self, memory: Access, parts: list[Part], itemsize: int, rows: int | None) -> None:
         """With None for `rows` there are no offsets."""
-        self._memory, self._parts, self._itemsize = memory, parts, itemsize
+        super().__init__(parts, itemsize)
+        self._memory = memory
         self._offsets = None if rows is None else memory.new_room(8 * (rows + 1))
         self._rooms: list[Room] = []
         if self._offsets is not None:
@@ -163,7 +188,7 @@ class NewArrays(Destination):
         self.capacity = min(capacities)
         self.least_worth_it = 0 if length * widest <= SMALLEST_ROOM else length // 2
         """With fewer items, these arrays would hold too much memory."""
-        self._set_columns(words, self._parts[0] is ROWS)
+        self.words = words
         return True
 
     def arrays(self, rows: int, total: int) -> list[Any]:
@@ -174,19 +199,18 @@ class NewArrays(Destination):
 
 class UsersArrays(Destination):
     def __init__(
-        self, memory: Access, parts: list[Part], itemsize: int, offsets: Any, given: Any
+        self, memory: Access, parts: list[Part], itemsize: int, given: Any, has_offsets: bool
     ) -> None:
-        """`offsets` has one array, or none if the result has no offsets."""
-        self._offsets = Target(memory, offsets[0], "out's offsets", None) if offsets else None
+        super().__init__(parts, itemsize)
+        self._offsets = Target(memory, given[0], "out's offsets", None) if has_offsets else None
         self._columns, words = [], []
-        for part, array in zip(parts, given, strict=True):
+        for part, array in zip(parts, given[has_offsets:], strict=True):
             wanted = None if part is ROWS else part.dtype
             self._columns.append(target := Target(memory, array, f"out's {part.name}", wanted))
             words += target.address, _form(part, itemsize, target.base, target.address & 7)
-        self._has_rows = bool(parts) and parts[0] is ROWS
-        self._set_columns(words, self._has_rows)
-        self.capacity = min([target.length for target in self._columns], default=1 << 62)
-        self.most_rows = (1 << 31) if self._has_rows and self._columns[0].base != INDEX else 1 << 62
+        self.words = words
+        self.capacity = min([target.length for target in self._columns])
+        self.most_rows = (1 << 31) if self.has_rows and self._columns[0].base != INDEX else 1 << 62
         if self._offsets is not None:
             self.offsets, self.offset_bytes = self._offsets.address, self._offsets.base.itemsize
             self.most_rows = self._offsets.length - 1

@@ -1,8 +1,8 @@
-"""Rows on the host, from (offsets, values) to other libraries' types."""
+"""Rows, from (offsets, values) to other libraries' types."""
 
 import bisect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -77,3 +77,23 @@ def awkward_converter() -> Converter:
         return ak.from_numpy(np.ascontiguousarray(values), highlevel=False)
 
     return lambda offsets, values: ak.unflatten(column(values), np.diff(offsets))
+
+
+def gpu_awkward_converter(dtype: np.dtype[Any], leaves: list[np.dtype[Any]]) -> Callable[..., Any]:
+    """The converter takes the offsets, and an array for each of the dtype's `leaves`."""
+    for leaf in leaves:
+        if leaf.base.kind not in "biufc":
+            raise TypeError(f"Awkward cannot hold {leaf} on a GPU; use backend='cpu'")
+    ak = optional("awkward", "to_awkward()", "'gpualloc[awkward]'")
+    cupy = optional("cupy", "to_awkward(backend='cuda')", "cupy-cuda13x")
+
+    def content(kind: np.dtype[Any], arrays: Iterator[Any]) -> Any:
+        if names := kind.names:
+            return ak.contents.RecordArray([content(kind[name], arrays) for name in names], names)
+        return ak.contents.NumpyArray(next(arrays))
+
+    def convert(*given: Any) -> Any:
+        offsets = ak.index.Index64(next(arrays := map(cupy.asarray, given)))
+        return ak.Array(ak.contents.ListOffsetArray(offsets, content(dtype, arrays)))
+
+    return convert

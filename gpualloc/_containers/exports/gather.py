@@ -9,10 +9,10 @@ from ..._engine.engine import Engine
 from ..._memory import Access, Located
 from ..lists.header import find_list, require_told_of_losses
 from ..ragged import chunks
+from .exporting import to_new_arrays, whole
 from .gathering import enter_block
 from .inputs import as_array
 from .offsets import Table
-from .packing import pack
 
 
 def gather(
@@ -45,7 +45,8 @@ def gather(
         raise ValueError(f"cannot gather {refusals} of the {rows} blocks: {cause}")
     if has_losses:
         require_told_of_losses(memory, engine)
-    return pack(memory, Table(h._handle.origin, table, rows, dtype.itemsize), dtype)
+    blocks = Table(h._handle.origin, table, rows, dtype.itemsize)
+    return tuple(to_new_arrays(memory, blocks, whole(dtype)))
 
 
 def integers(memory: Access, given: Any, name: str) -> Located:

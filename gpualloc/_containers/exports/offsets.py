@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from ..._compiler.link.registry import device
 from ..._compiler.link.tasks import task
+from ..._core import report
 from ..._core.together import running_sum
 from ..._memory import Access
-from ..._primitives.atomics import fetch_add_relaxed, store32_relaxed, store_relaxed
-from ..._primitives.words import load, store
+from ..._primitives.atomics import fetch_add_relaxed, store_relaxed
+from ..._primitives.words import load, store, store_bytes
 from ..ragged import chunks, slabs
+from .columns import note_count
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
 _SPANS = _GROUPS * _SPANS_IN_A_GROUP
@@ -40,37 +42,62 @@ class Sums(NamedTuple):
     an_open_row: int
     has_long_rows: int
     """Whether any row has more than LONG_ROW_BYTES."""
-    threads: int
-    arguments: tuple[int, ...]
+    scratch: int
+
+
+def _spans(memory: Access, table: Table, scratch: int) -> tuple[int, ...]:
+    """The threads of either pass, and their first arguments."""
+    lanes, rows = memory.lanes, max(table.rows, 1)
+    span = -(-rows // (_SPANS * lanes)) * lanes
+    return -(-rows // span) * lanes, *table[1:], lanes, span, scratch
+
+
+def start(memory: Access, table: Table) -> int:
+    """Start the first pass, and return the address of its scratch memory."""
+    memory.zero(scratch := memory.scratch(_SPAN_SUMS + 8 * _SPANS), _SPAN_SUMS)
+    memory.each(_sum_span, *_spans(memory, table, scratch))
+    return scratch
+
+
+def write(memory: Access, table: Table, offsets: int, scratch: int) -> None:
+    memory.each(_scan_span, *_spans(memory, table, scratch), offsets)
 
 
 def add_up(memory: Access, table: Table, offsets: int = 0) -> Sums:
-    """Given an address, it also writes the offsets there, which spares the GPU an idle spell."""
-    lanes, sums, rows = memory.lanes, memory.scratch(_SPAN_SUMS + 8 * _SPANS), max(table.rows, 1)
-    span = -(-rows // (_SPANS * lanes)) * lanes
-    threads, arguments = -(-rows // span) * lanes, (*table[1:], lanes, span, sums)
-    memory.zero(sums, _SPAN_SUMS)
-    memory.each(_sum_span, threads, *arguments)
+    """Given an address, it queues the offsets' pass too, so the GPU works while the host reads."""
+    scratch = start(memory, table)
     if offsets:
-        memory.each(_scan_span, threads, *arguments, offsets)
-    words = memory.read_words(sums, _SPAN_SUMS // 8)
-    return Sums._make([sum(words[:_GROUPS]), *words[_GROUPS:], threads, arguments])
-
-
-def write(memory: Access, sums: Sums, offsets: int) -> None:
-    memory.each(_scan_span, sums.threads, *sums.arguments, offsets)
+        write(memory, table, offsets, scratch)
+    words = memory.read_words(scratch, _SPAN_SUMS // 8)
+    return Sums._make([sum(words[:_GROUPS]), *words[_GROUPS:], scratch])
 
 
 @task
 @device
-def write_length(row: int, table: int, rows: int, itemsize: int, lengths: int) -> None:
-    store(lengths + 8 * row, chunks.length_at_rest(table, rows, itemsize, row))
+def conclude(
+    _: int, origin: int, scratch: int, total: int, count: int, capacity: int, is_partial: int
+) -> None:
+    """End an export that does not wait. `total` is an address."""
+    if load(scratch + _OPEN_ROWS) != 0:
+        report.note(origin, report.MISUSE, report.OPEN_WRITER, load(scratch + _AN_OPEN_ROW), 0)
+    if (load(scratch + _DROPPED) != 0) & (is_partial == 0):
+        report.note_lost_items(origin, load(total) + load(scratch + _DROPPED))
+    note_count(origin, count, load(total), capacity)
 
 
 @task
 @device
-def write_narrow_offset(k: int, offsets: int, narrow_offsets: int) -> None:
-    store32_relaxed(narrow_offsets + 4 * k, load(offsets + 8 * k))
+def write_length(row: int, table: Table, lengths: int, width: int) -> None:
+    length = chunks.length_at_rest(table.address, table.rows, table.itemsize, row)
+    store_bytes(lengths + width * row, width, length)
+    if load(chunks.tip_address(table.address, row)) & chunks.OPEN:
+        report.note(table.origin, report.MISUSE, report.OPEN_WRITER, row, 0)
+
+
+@task
+@device
+def write_offset(k: int, offsets: int, target: int, width: int, most: int) -> None:
+    store_bytes(target + width * k, width, min(load(offsets + 8 * k), most))
 
 
 @task

@@ -6,60 +6,42 @@ row has before it. So no job is longer than two tiles, however the rows are skew
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from ..._compiler.link.registry import device
 from ..._compiler.link.tasks import task
 from ..._compiler.values.bulk import shared_copy
 from ..._memory import Access
 from ..._primitives.instruction import I32, F
-from ..._primitives.integers import narrow, shift_left
+from ..._primitives.integers import narrow, shift_left, smaller
 from ..._primitives.words import load, store
 from ..ragged import chains, chunks
-from . import offsets as running
-from .offsets import LONG_ROW_BYTES, Sums, Table
+from .offsets import LONG_ROW_BYTES, Table
+from .splitting import row_of
 
 _TILE_LANES = 16
 _LARGEST_UNIT = 8
 """A chunk's items follow a header of one word."""
-OFFSETS_DTYPE = np.dtype(np.int64)
-
-
-def pack(
-    memory: Access,
-    table: Table,
-    dtype: np.dtype[Any],
-    require_fit: Callable[[Sums], None] = lambda sums: None,
-) -> tuple[Any, Any]:
-    """The rows as new arrays of offsets and values, unless `require_fit` raises."""
-    offsets = memory.new_result(table.rows + 1, OFFSETS_DTYPE)
-    offsets_array = offsets.array  # made now, while the kernel that fills the rows may still run
-    sums = running.add_up(memory, table, offsets.address)
-    require_fit(sums)
-    values = memory.new_result(sums.total, dtype)
-    copy(memory, table, sums, offsets.address, values.address)
-    return offsets_array, values.array
 
 
 def copy(
-    memory: Access, table: Table, sums: Sums, offsets: int, values: int, into_rows: bool = False
-) -> None:
-    """Start a copy of the rows' items to `values`, or from there."""
-    if sums.total == 0:
+    memory: Access, table: Table, offsets: int, values: int, most: int, has_long_rows: bool,
+    into_rows: bool = False,
+) -> None:  # fmt: skip
+    """Start a copy of the rows' items to `values`, or from there. It stops after `most` items."""
+    if most == 0 or table.rows == 0:
         return
     both = table.itemsize | values | _LARGEST_UNIT
     unit, tile = both & -both, LONG_ROW_BYTES // table.itemsize or 1
     tiles = tile_rows = 0
-    if sums.has_long_rows:
-        tiles = -(-sums.total // tile)
+    if has_long_rows:
+        tiles = most // tile + 2  # a row that `most` cuts short may have its first tile after that
         tile_rows = memory.new_bytes(8 * tiles)
         memory.each(_find_long_row, tiles, offsets, table.rows, table.itemsize, tile, tile_rows)
-    wanted = _TILE_LANES, _row_lanes(sums.total * table.itemsize // unit // table.rows)
+    wanted = _TILE_LANES, _row_lanes(most * table.itemsize // unit // table.rows)
     shifts = [min(lanes, memory.lanes).bit_length() - 1 for lanes in wanted]
     threads = (tiles << shifts[0]) + (table.rows << shifts[1])
-    what = _Copy(table.origin, table.address, table.itemsize, offsets, values, into_rows)
+    what = _Copy(table.origin, table.address, table.itemsize, offsets, values, most, into_rows)
     memory.each(_COPIERS[unit], threads, *what, tile, tiles, tile_rows, *shifts)
 
 
@@ -71,12 +53,10 @@ def _row_lanes(units_a_row: int) -> int:
 @device
 def _find_long_row(k: int, offsets: int, rows: int, itemsize: int, tile: int, found: int) -> None:
     """Note the row in which tile k starts, or -1 for a short one."""
-    low, high = 0, rows
-    while high - low > 1:
-        middle = (low + high) >> 1
-        low, high = (middle, high) if load(offsets + 8 * middle) <= k * tile else (low, middle)
-    length = load(offsets + 8 * low + 8) - load(offsets + 8 * low)
-    store(found + 8 * k, low if length * itemsize > LONG_ROW_BYTES else -1)
+    row = row_of(offsets, 0, rows, k * tile)
+    start, end = load(offsets + 8 * row), load(offsets + 8 * row + 8)
+    is_long = ((end - start) * itemsize > LONG_ROW_BYTES) & (k * tile < end)
+    store(found + 8 * k, row if is_long else -1)
 
 
 class _Copy(NamedTuple):
@@ -85,6 +65,7 @@ class _Copy(NamedTuple):
     itemsize: I32
     offsets: int
     values: int
+    most: int
     into_rows: I32
 
 
@@ -101,7 +82,7 @@ def _copier(unit: int) -> Callable[..., None]:
         link, row_start = load(chunks.tip_address(c.table, row)), load(c.offsets + 8 * row)
         edge = first - row_start
         low = edge if edge >= tile else 0
-        high = min(edge + tile, load(c.offsets + 8 * row + 8) - row_start)
+        high = min(edge + tile, min(load(c.offsets + 8 * row + 8), c.most) - row_start)
         while high > low:
             piece, start, _, link = chains.find(c.origin, link, 0, high - 1)
             begin = max(start, low)
@@ -118,23 +99,25 @@ def _copier(unit: int) -> Callable[..., None]:
         if (length == 0) | (length * c.itemsize > LONG_ROW_BYTES):
             return
         packed, left = c.values + row_start * c.itemsize, narrow(length * c.itemsize)
+        room = narrow(max(min(c.most - row_start, length), 0) * c.itemsize)
         in_row, header = chains.open_piece(c.origin, link)
         while left > 0:
             # The next header is asked for first, so that it arrives while this piece is copied.
             next_in_row, next_header = chains.open_piece(c.origin, header)
             before = narrow(chains.low_start(header) * c.itemsize)
             target, source = (in_row, packed + before) if c.into_rows else (packed + before, in_row)
-            copy_share(target, source, left - before, lane, lanes)
+            copy_share(target, source, smaller(left, room) - before, lane, lanes)
             in_row, header, left = next_in_row, next_header, before
 
     @task
     @of_this_unit
     def copy_rows(
         thread: int, origin: int, table: int, itemsize: I32, offsets: int, values: int,
-        into_rows: I32, tile: int, tiles: int, tile_rows: int, tile_shift: I32, row_shift: I32,
+        most: int, into_rows: I32, tile: int, tiles: int, tile_rows: int,
+        tile_shift: I32, row_shift: I32,
     ) -> None:  # fmt: skip
         """A tile has 2^tile_shift lanes, and a short row 2^row_shift."""
-        c = _Copy(origin, table, itemsize, offsets, values, into_rows)
+        c = _Copy(origin, table, itemsize, offsets, values, most, into_rows)
         if thread < tiles << tile_shift:  # tiles come first, since they take longest
             job, lanes = thread >> tile_shift, shift_left(1, tile_shift)
             if load(tile_rows + 8 * job) >= 0:

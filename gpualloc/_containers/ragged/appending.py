@@ -36,6 +36,7 @@ from .supply import (
     home_of,
     is_block,
     is_hopeless,
+    least_size,
     take_chunk,
 )
 
@@ -146,7 +147,7 @@ def cut_next_chunk(
         return _NOT_YET
     count = narrow(full & COUNT_MASK)
     start = narrow(chains.start_in_slab(h.origin, previous) + count)
-    size = _next_size(full, start, wanted, itemsize)
+    size = max(_next_size(full, start, wanted, itemsize), least_size(h, rows))
     if (size > chunks.LARGEST_SLAB_SIZE) | (start * itemsize >= LONGEST_SLAB_ROW):
         return _NOT_YET
     fresh = cut_chunk(h, table, rows, row, home, size)

@@ -1,6 +1,7 @@
 """Rows of different lengths, filled by kernels and exported in one piece."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from ..._compiler.values.handles import KernelArgument
 from ..._engine.engine import Engine, HeapArgument, require_heap
 from ..._memory import Access, Entry
 from ..._primitives.simulator import in_simulated_kernel
-from ..exports import formats, offsets, targets
-from ..exports.packing import pack
+from ..exports import exporting, formats, offsets, sources
+from ..exports.destinations import INDEX, ROWS, Part, Target, UsersArrays, count_array, entry_for
 from ..owner import Owner
 from . import chunks, slabs
 from .reference import RaggedReference
@@ -122,40 +123,54 @@ class Ragged(Owner, RaggedReference):
             return offsets.add_up(memory, table).dropped
 
     @locked
-    def lengths(self, *, stream: Any = None) -> Any:
+    def lengths(self, *, stream: Any = None, out: Any = None) -> Any:
         """Count the items in each row.
 
         Args:
             stream: The stream to wait for and work on. The default is to wait for all.
+            out: Your own int64 or int32 array to fill, where the heap lives. The call then waits
+                for nothing, and can be captured in a CUDA graph.
 
         Returns:
-            An int64 array, of the kind that `to_csr` returns.
+            An int64 array, of the kind that `to_csr` returns, or else `out`, cut to size.
 
         Raises:
-            InvalidWriterError: A writer was never closed.
+            InvalidWriterError: A writer was never closed. With `out`, `Heap.check()` raises that.
         """
-        with self._engine.access(stream) as memory:
-            _require_closed(offsets.add_up(memory, self._as_table()))
-            lengths = memory.new_result(self._rows, np.dtype(np.int64))
-            memory.each(offsets.write_length, self._rows, *self._as_table()[1:], lengths.address)
-            return lengths.array
+        with self._engine.access(*entry_for(stream, out, out)) as memory:
+            table = self._as_table()
+            if out is None:
+                _require_closed(offsets.add_up(memory, table))
+                lengths = memory.new_result(self._rows, INDEX)
+                memory.each(offsets.write_length, self._rows, table, lengths.address, 8)
+                return lengths.array
+            (target := Target(memory, out, "out's lengths", None)).require_length(self._rows)
+            width = target.base.itemsize
+            memory.each(offsets.write_length, self._rows, table, target.address, width)
+            return target.finish(self._rows)
 
-    @locked
     def to_csr(
-        self, *, partial: bool = False, stream: Any = None, out: tuple[Any, Any] | None = None
-    ) -> tuple[Any, Any]:
+        self, *, partial: bool = False, stream: Any = None, out: Any = None, count: Any = None,
+        columns: bool = False,
+    ) -> Any:  # fmt: skip
         """Copy all the rows into one array outside the heap, in compressed sparse row form.
 
         Args:
             partial: Whether to export the remaining items if some were dropped or refused.
             stream: The stream to wait for and work on. The default is to wait for all.
-            out: Your own `(offsets, values)` to fill, as contiguous 1-d arrays of any library. The
-                offsets are int64 or int32. The result is then these arrays, cut to size.
+            out: Your own `(offsets, values)` to fill, as contiguous arrays of any library. The
+                offsets are int64 or int32, and the values may be wider integers or floats than the
+                items. The result is then these arrays, cut to size.
+            count: With `out`, an array of one int64 where the heap lives, which receives the number
+                of items stored. The call then waits for nothing, returns nothing, and can be
+                captured in a CUDA graph. `Heap.check()` raises what the call would have.
+            columns: For records, whether `values` is a dict with a contiguous array for each
+                field. In `out` it may then have only some of the fields.
 
         Returns:
             `(offsets, values)`, where row i is `values[offsets[i]:offsets[i + 1]]` and `offsets`
             is int64. On the GPU they are device arrays, which CuPy and PyTorch take without a
-            copy. On the other back ends they are NumPy arrays.
+            copy. They take records only as `columns`. On the other back ends they are NumPy arrays.
 
         Raises:
             HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
@@ -164,19 +179,53 @@ class Ragged(Owner, RaggedReference):
             MisuseError: Items were refused, as for a row that does not exist, `partial` is False,
                 and `Heap.check()` has not raised that. The other exports raise this too.
             ValueError: An array of `out` is too short. The message gives the length needed.
-            TypeError: An array of `out` has another dtype.
+            TypeError: An array of `out` has a dtype that cannot hold the items.
 
         Example:
             offsets, values = r.to_csr()
             largest = cupy.asarray(values).max()
         """
-        with self._engine.access(stream, Entry.AHEAD) as memory:
+        return self._export([], partial, stream, out, count, columns)
+
+    def to_coo(
+        self, *, partial: bool = False, stream: Any = None, out: Any = None, count: Any = None,
+        columns: bool = False,
+    ) -> Any:  # fmt: skip
+        """As `to_csr`, with each item's row number in place of the offsets.
+
+        Returns:
+            `(rows, values)`, where `rows` is int64.
+        """
+        return self._export([ROWS], partial, stream, out, count, columns)
+
+    @locked
+    def _export(
+        self, rows: list[Part], partial: bool, stream: Any, out: Any, count: Any, columns: bool
+    ) -> Any:
+        if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
+            first = "rows" if rows else "offsets"
+            raise TypeError(
+                f"out must be a pair of arrays ({first}, values), not {type(out).__name__}"
+            )
+        fields = None
+        if columns or (out is not None and isinstance(out[1], Mapping)):
+            fields = exporting.fields_of(self._dtype, None if out is None else out[1])
+        parts = rows + (exporting.whole(self._dtype) if fields is None else [*fields.values()])
+        with self._engine.access(*entry_for(stream, out, count)) as memory:
             table = self._as_table()
             require_fit = functools.partial(self._require_fit, memory, partial)
             if out is None:
-                return pack(memory, table, self._dtype, require_fit)
-            require_fit(sums := offsets.add_up(memory, table))
-            return targets.pack_into(memory, table, sums, self._dtype, out)
+                first, *values = exporting.to_new_arrays(memory, table, parts, require_fit)
+            else:
+                given = [out[0], *([out[1]] if fields is None else out[1].values())]
+                to = UsersArrays(memory, parts, table.itemsize, given, has_offsets=not rows)
+                if count is not None:
+                    to.require_rows(self._rows, count := count_array(memory, count, "count"))
+                    return exporting.queue(memory, table, to, count.address, partial)
+                to.require_rows(self._rows)
+                require_fit(sums := offsets.add_up(memory, table))
+                first, *values = exporting.to_users_arrays(memory, table, to, sums)
+        return first, values[0] if fields is None else dict(zip(fields, values, strict=True))
 
     def to_list(self, *, partial: bool = False, stream: Any = None) -> list[list[Any]]:
         """Copy the rows to the host, as Python lists.
@@ -216,10 +265,11 @@ class Ragged(Owner, RaggedReference):
         convert = (formats.text_converter if strings else formats.arrow_converter)(self._dtype)
         return convert(*self._on_the_host(partial, stream))
 
-    def to_awkward(self, *, partial: bool = False, stream: Any = None) -> Any:
-        """Copy the rows to the host, as an Awkward array.
+    def to_awkward(self, *, backend: str = "cpu", partial: bool = False, stream: Any = None) -> Any:
+        """Copy the rows into an Awkward array.
 
         Args:
+            backend: Where the array lies: "cpu", or "cuda", for which a GPU's rows stay on the GPU.
             partial: Whether to export the remaining items if some were dropped or refused.
             stream: The stream to wait for and work on. The default is to wait for all.
 
@@ -229,10 +279,23 @@ class Ragged(Owner, RaggedReference):
         Raises:
             HeapExhaustedError: Items were dropped and `partial` is False, or the GPU has no room
                 for the copy.
-            ModuleNotFoundError: awkward is missing. Install `gpualloc[awkward]`.
+            ModuleNotFoundError: awkward is missing. Install `gpualloc[awkward]`. "cuda" also needs
+                CuPy.
+            TypeError: With "cuda", the items have text, times or arrays of records.
         """
-        convert = formats.awkward_converter()
-        return convert(*self._on_the_host(partial, stream))
+        if backend not in ("cpu", "cuda"):
+            raise ValueError(f"backend must be 'cpu' or 'cuda', not {backend!r}")
+        if backend == "cpu":
+            return formats.awkward_converter()(*self._on_the_host(partial, stream))
+        leaves = exporting.leaves_of(*exporting.whole(self._dtype))
+        convert = formats.gpu_awkward_converter(self._dtype, [leaf.dtype for leaf in leaves])
+        return convert(*self._new_arrays(leaves, partial, stream))
+
+    @locked
+    def _new_arrays(self, parts: list[Part], partial: bool, stream: Any) -> list[Any]:
+        with self._engine.access(stream, Entry.AHEAD) as memory:
+            require_fit = functools.partial(self._require_fit, memory, partial)
+            return exporting.to_new_arrays(memory, self._as_table(), parts, require_fit)
 
     @locked
     def clear(self, *, stream: Any = None) -> None:
@@ -278,11 +341,13 @@ class Ragged(Owner, RaggedReference):
             )
 
     @locked
-    def _on_the_host(self, partial: bool, stream: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _on_the_host(self, partial: bool, stream: Any) -> list[NDArray[Any]]:
         with self._engine.access(stream) as memory:
-            self._require_fit(memory, partial, sums := offsets.add_up(memory, self._as_table()))
-            out = np.empty(self._rows + 1, np.int64), np.empty(sums.total, self._dtype)
-            return targets.pack_into(memory, self._as_table(), sums, self._dtype, out)
+            table, parts = self._as_table(), exporting.whole(self._dtype)
+            self._require_fit(memory, partial, sums := offsets.add_up(memory, table))
+            out = np.empty(self._rows + 1, INDEX), np.empty(sums.total, self._dtype)
+            to = UsersArrays(memory, parts, table.itemsize, out, has_offsets=True)
+            return exporting.to_users_arrays(memory, table, to, sums)
 
 
 @locked
@@ -290,9 +355,9 @@ def _load(engine: Engine, h: HeapArgument, cls: type[Ragged], offsets: Any, valu
     r = None
     try:
         with engine.access(None) as memory:
-            given = targets.source(memory, offsets, values)
+            given = sources.source(memory, offsets, values)
             r = cls(h, given.offsets.array.size - 1, given.dtype)
-            targets.load(memory, engine, r._as_table(), given)
+            sources.load(memory, engine, r._as_table(), given)
         return r
     except BaseException:
         if r is not None:

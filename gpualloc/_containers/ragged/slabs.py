@@ -45,6 +45,8 @@ from .chunks import LARGEST_SLAB_SIZE, OFFSET_SHIFT, address_in, make_link
 
 FEWEST_ROWS = 2048
 """With fewer, chunks are too few to repay the memory that an open slab holds."""
+FEWEST_ROOMY_ROWS = 32
+"""As that, on a heap with plenty of memory."""
 UNIT = 32
 """The GPU writes memory in sectors of this many bytes, and two chunks never share one."""
 _MOST_SHARDS, _SLABS_IN_A_SHARD, _SLAB_BYTES_A_ROW = 128, 128, 8
@@ -109,13 +111,13 @@ def _groups(rows: int) -> I32:
 
 def book_bytes(rows: int) -> tuple[int, int]:
     """Before the table, and after it."""
-    if rows < FEWEST_ROWS:
+    if rows < FEWEST_ROOMY_ROWS:
         return 0, 0
     return _shards(rows) * _SHARD_BYTES, 8 * LARGEST_SLAB_SIZE * _groups(rows)
 
 
 def most_slabs(rows: int) -> int:
-    return _shards(rows) * _SLABS_IN_A_SHARD if rows >= FEWEST_ROWS else 0
+    return _shards(rows) * _SLABS_IN_A_SHARD if rows >= FEWEST_ROOMY_ROWS else 0
 
 
 @device
@@ -242,17 +244,21 @@ def seek(table: int, rows: int, row: int, shard: I32, size: I32) -> tuple[int, I
 
 
 @device
-def next_slab_bytes(rows: int, claim: I32) -> I32:
-    """It is 0 after a shard's last slab.
+def next_slab_bytes(rows: int, claim: I32, first_size: I32) -> I32:
+    """It is 0 after a shard's last slab. `first_size` is that of a row's first chunk.
 
     Slabs grow with their number, so the open ones stay a small share. They grow faster while they
-    are below the usual size.
+    are below the usual size. With large first chunks, one slab holds all of a shard's, and more.
     """
     count = shift_right(claim, _COUNT_SHIFT)
     first = highest_bit(_first_slabs_bytes(rows)) - highest_bit(_shards(rows))
     shift = smaller(first + shift_right(count, 2), highest_bit(_USUAL_SLAB_BYTES))
     growth = smaller(max(divide(count, 12), 1) - 1, 8)
-    return shift_left(1, shift + growth) if count < _SLABS_IN_A_SHARD else 0
+    nbytes = shift_left(1, shift + growth)
+    if first_size > chunks.FIRST_SIZE:
+        firsts = shift_right(shift_left(rows, first_size) * 20, highest_bit(_shards(rows)))
+        nbytes = max(nbytes, max(firsts, _USUAL_SLAB_BYTES))
+    return nbytes if count < _SLABS_IN_A_SHARD else 0
 
 
 @device
@@ -278,7 +284,7 @@ def _list_address(table: int, rows: int, row: int, size: I32) -> int:
 @device
 def may_have_scraps(table: int, rows: int, row: int, least: I32) -> bool:
     """A quick guess at whether the row's free lists or its shard have a chunk of this size."""
-    if (rows < FEWEST_ROWS) | (least > LARGEST_SLAB_SIZE):
+    if least > LARGEST_SLAB_SIZE:
         return False
     lists, heads = _list_address(table, rows, row, 0), 0
     for size in range(least, LARGEST_SLAB_SIZE + 1):

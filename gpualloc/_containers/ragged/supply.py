@@ -10,16 +10,17 @@ from ..._compiler.link.registry import device, rare
 from ..._core import report
 from ..._core.handle import GRANULE, Handle
 from ..._core.operations import free
-from ..._core.strategy import grab, is_debug, may_serve, try_malloc
+from ..._core.strategy import grab, is_debug, may_serve, plenty, try_malloc
 from ..._primitives.atomics import add_relaxed, load_cached, store_relaxed
 from ..._primitives.instruction import I32
-from ..._primitives.integers import count_bits, narrow, scramble
+from ..._primitives.integers import count_bits, highest_bit, narrow, scramble, smaller
 from ..._primitives.lanes import active_lanes, entropy, lanes_below, match_any64
 from . import chunks, slabs
 from .chunks import LARGEST_SLAB_SIZE, OWN, chunk_bytes, code_in, make_link
 
 LONGEST_SLAB_ROW = 8192
 """In bytes. Chunks from slabs have no jumps, so a row may have only a few."""
+_LEAST_PLENTY_SHIFT, _LARGEST_LEAST_SIZE = 21, 5
 FREE_LISTS = -1
 """Every row's home while the `Ragged` is reusing."""
 
@@ -64,19 +65,47 @@ def home_of(h: Handle, table: int, rows: int, row: int) -> I32:
 @generic
 def _has_slabs(h: Handle, rows: int) -> bool:
     """On a debug heap every chunk is a block, so that it has guards and an owner of its own."""
-    return rows >= slabs.FEWEST_ROWS and not is_debug(h)
+    fewest = slabs.FEWEST_ROOMY_ROWS if plenty(h) > _LEAST_PLENTY_SHIFT else slabs.FEWEST_ROWS
+    return rows >= fewest and not is_debug(h)
 
 
 @generic
-def seek_chunk(h: Handle, table: int, rows: int, row: int, shard: I32, size: I32) -> int:
+def least_size(h: Handle, rows: int) -> I32:
+    """Of a chunk from a slab. With few rows and plenty of memory it is large.
+
+    A warp stops for each chunk that one of its lanes takes, and few warps cannot hide those stops.
+    """
+    size = narrow(plenty(h) - highest_bit(min(rows, 1 << 30) | 1) - 5)
+    return smaller(size, _LARGEST_LEAST_SIZE) if size > chunks.FIRST_SIZE else chunks.FIRST_SIZE
+
+
+@generic
+def _slab_bytes(h: Handle, rows: int, claim: I32) -> I32:
+    return slabs.next_slab_bytes(rows, claim, least_size(h, rows))
+
+
+@generic
+def _seek(h: Handle, table: int, rows: int, row: int, shard: I32, size: I32) -> int:
     link, claim = slabs.seek(table, rows, row, shard, size)
     if claim != 0:
-        slab, nbytes = grab(h, slabs.next_slab_bytes(rows, claim))
+        slab, nbytes = grab(h, _slab_bytes(h, rows, claim))
         link = slabs.open_slab(h.origin, table, claim, slab, nbytes, size)
     return link
 
 
+@generic
+def seek_chunk(h: Handle, table: int, rows: int, row: int, shard: I32, size: I32) -> int:
+    return _seek(h, table, rows, row, shard, size)
+
+
+@generic
+def seek_for_warp(h: Handle, table: int, rows: int, row: int, size: I32) -> int:
+    """It has its own copy, so that a kernel's others are still few enough to inline."""
+    return _seek(h, table, rows, row, slabs.home_of(rows, row), size)
+
+
 rare(seek_chunk, max_copies=2)
+rare(seek_for_warp, max_copies=0)
 
 
 @generic
@@ -119,7 +148,7 @@ def take_chunk(
             link, claim = slabs.seek(table, rows, row, slabs.home_of(rows, row), size)
     while (link == 0) & (size >= least):  # one loop, so that there is one copy of malloc
         if claim:
-            nbytes, alignment = slabs.next_slab_bytes(rows, claim), slabs.UNIT
+            nbytes, alignment = _slab_bytes(h, rows, claim), slabs.UNIT
         else:
             nbytes, alignment = chunk_bytes(size), GRANULE
         is_worth_it = nbytes != 0 and (not has_dropped(table) or may_serve(h, nbytes))

@@ -24,7 +24,15 @@ from ..._primitives.atomics import (
     store_release,
 )
 from ..._primitives.instruction import I32
-from ..._primitives.integers import count_bits, divide, narrow, shift_in, shift_left, wide_product
+from ..._primitives.integers import (
+    count_bits,
+    divide,
+    lowest_bit,
+    narrow,
+    shift_in,
+    shift_left,
+    wide_product,
+)
 from ..._primitives.lanes import active_lanes, ballot, lanes_below, sync_lanes
 from ..._primitives.words import load, store, store_bytes, store_pair
 from . import chains, chunks, slabs
@@ -46,12 +54,13 @@ from .supply import (
     home_of,
     is_block,
     is_hopeless,
+    least_size,
+    seek_for_warp,
     take_chunk,
 )
 
-_WARP_LANES = 32
-_WARP_CHUNK_SIZE = FIRST_SIZE + _WARP_LANES.bit_length() - 1
-"""The size of a chunk that holds a first chunk for each lane."""
+_WARP_LANES, _FEWEST_LANES = 32, 2
+_WARP_SHIFT = _WARP_LANES.bit_length() - 1
 _MOST_EMPTY_LANES = _WARP_LANES * 3 // 4
 """If more of a warp's rows stay empty, the `Ragged` counts as sparse."""
 _WARPS_TO_ANOTHER_SHARD = 37
@@ -143,26 +152,30 @@ def _store_alone(origin: int, itemsize: int, w: State, bits: int) -> State:
     return State(w.row, w.link, w.end + 1 + left, w.first, limit, 0, 0, left, w.home)
 
 
-@device
-def _first_chunks(table: int, rows: int, row: int, is_wanted: bool) -> int:
+@generic
+def _first_chunks(h: Handle, table: int, rows: int, row: int, size: I32, is_wanted: bool) -> int:
     """If a whole warp opens empty rows, cut their first chunks at once. Returns the link, or 0.
 
     Its lanes would else stop it for one atomic each. But a row that stays empty wastes its chunk,
-    so this ends once the `Ragged` has proved *sparse*.
+    so this ends once the `Ragged` has proved *sparse*. With large chunks, part of a warp will do,
+    and it waits for a slab here, where no lane can be left behind.
     """
-    warp, link = active_lanes(), 0
-    if count_bits(ballot(warp, is_wanted)) < _WARP_LANES:
+    warp, link, is_roomy = active_lanes(), 0, size > FIRST_SIZE
+    wanting = ballot(warp, is_wanted)
+    if (wanting != warp) | (count_bits(wanting) < (_FEWEST_LANES if is_roomy else _WARP_LANES)):
         return 0
-    if lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
-        link = slabs.cut(table, slabs.home_of(rows, row), _WARP_CHUNK_SIZE)
-        if link == 0:  # that shard is waiting for a slab
-            link = slabs.cut(table, slabs.home_of(rows, row + _FAR_ROWS), _WARP_CHUNK_SIZE)
+    if warp & lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
+        link = slabs.cut(table, slabs.home_of(rows, row), size + _WARP_SHIFT)
+        if (link == 0) & is_roomy:
+            link = seek_for_warp(h, table, rows, row, size + _WARP_SHIFT)
+        elif link == 0:  # that shard is waiting for a slab
+            link = slabs.cut(table, slabs.home_of(rows, row + _FAR_ROWS), size + _WARP_SHIFT)
     sync_lanes(warp)
-    link = from_lane(warp, link, 0)
+    link = from_lane(warp, link, lowest_bit(warp))
     if link == 0:
         return 0
-    offset = (link >> chunks.OFFSET_SHIFT) + count_bits(lanes_below()) * (slabs.UNIT // GRANULE)
-    return offset << chunks.OFFSET_SHIFT | FIRST_SIZE << chunks.CODE_SHIFT
+    offset = (link >> chunks.OFFSET_SHIFT) + shift_left(count_bits(warp & lanes_below()), size)
+    return offset << chunks.OFFSET_SHIFT | shift_left(size, chunks.CODE_SHIFT)
 
 
 @device
@@ -185,10 +198,14 @@ def writer_open(h: Handle, table: int, rows: int, itemsize: int, row: int) -> St
         tip = fetch_or_relaxed(chunks.tip_address(table, row), OPEN)
         if tip & OPEN:
             report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
-    link = _first_chunks(table, rows, row, (tip == 0) & (home > 0) & (itemsize <= slabs.UNIT))
+    size = least_size(h, rows)
+    room = chunks.slab_capacity(size, itemsize)
+    link = _first_chunks(h, table, rows, row, size, (tip == 0) & (home > 0) & (room != 0))
     if tip == 0:
-        room = chunks.slab_capacity(FIRST_SIZE, itemsize) if link != 0 else narrow(0)
-        end, limit = wide_product(room, 1), chunks.address_in(h.origin, link) + room * itemsize
+        room = room if link != 0 else narrow(0)
+        if not is_buffered(itemsize):
+            chains.write_header(h.origin, link, 0, 0)
+        end, limit = wide_product(room, 1), chains.first_item(h.origin, link) + room * itemsize
         return State(row, link | OPEN, end, 0, limit, 0, 0, room, home)
     if tip & OPEN == 0 and is_settled(h.origin, table, rows, row, tip):
         return _resume(h.origin, table, rows, itemsize, row, tip, home)
@@ -240,7 +257,7 @@ def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> tup
     """A header of one word shares its granule with the first items, and is stored with them."""
     h, table, rows, row = pinned((h, table, rows, w.row))
     header = chains.first_word(link_in(w.link), w.end)
-    size = chunks.small_size_after(narrow(w.end) * itemsize, itemsize)
+    size = max(chunks.small_size_after(narrow(w.end) * itemsize, itemsize), least_size(h, rows))
     if (w.home != 0) & (size <= LARGEST_SLAB_SIZE):
         link = cut_chunk(h, table, rows, row, w.home, size)
         if link != 0:

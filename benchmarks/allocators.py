@@ -10,12 +10,12 @@ import numpy as np
 from numba import cuda, types
 
 import gpualloc
-from gpualloc._cli.launch import device_function, to_backend
 from gpualloc._primitives.atomics import fetch_add_relaxed
 from gpualloc._primitives.integers import count_bits, lowest_bit
 from gpualloc._primitives.lanes import active_lanes, lanes_below, shuffle
 
 from . import kernels
+from .launch import device_function, to_backend
 
 GPUALLOC, BUILT_IN, BUMP, STORE_ONLY = "gpualloc", "built-in malloc", "bump floor", "store floor"
 CIRCULAR = "gpualloc, circular"

@@ -4,8 +4,9 @@ import functools
 from types import FunctionType
 from unittest import mock
 
-from gpualloc._cli import launch
 from gpualloc._compiler.patches.parallel_loops import named_by
+
+from . import launch
 
 _OWN_FOLDERS = "benchmarks", "kernels", "test", "stress", "row_", "threads"
 

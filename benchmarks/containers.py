@@ -5,8 +5,8 @@ import statistics
 import numpy as np
 
 import gpualloc
-from gpualloc._cli.launch import for_each, to_host
 
+from .launch import for_each, to_host
 from .requests import mix
 from .timing import Stopwatch
 from .workloads import HEAP_BYTES, VoidFigureError

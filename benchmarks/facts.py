@@ -12,10 +12,10 @@ import numpy as np
 from numba import cuda, typeof
 
 import gpualloc
-from gpualloc._cli.launch import to_backend
 
 from . import kernels, requests
 from .allocators import STRATEGIES, allocator
+from .launch import to_backend
 from .workloads import HEAP_BYTES
 
 

@@ -6,11 +6,11 @@ from fractions import Fraction
 import numpy as np
 
 from gpualloc import heap_malloc
-from gpualloc._cli.launch import to_backend
 from gpualloc._memory import source_for
 
 from . import kernels, requests
 from .allocators import STRATEGIES, allocator
+from .launch import to_backend
 from .timing import wall_time
 
 _HEAP_BYTES, _HEAP_BYTES_A_BLOCK = 100 << 30, 3200

@@ -9,11 +9,11 @@ from numba import cuda
 
 import gpualloc
 from gpualloc import heap_calloc, heap_free, heap_malloc, heap_view
-from gpualloc._cli.launch import for_each, to_backend, to_host
 from kernels.sum_squares import sum_squares
 
 from . import kernels, requests
 from .allocators import GPUALLOC, address_of, allocator
+from .launch import for_each, to_backend, to_host
 from .tables import total
 from .timing import Stopwatch, wall_time
 from .workloads import HEAP_BYTES, SMALL, N, VoidFigureError, Workload, measure_on

@@ -4,8 +4,8 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpualloc import heap_view
-from gpualloc._cli.launch import cached_for_each_compiler, for_each
 
+from .launch import cached_for_each_compiler, for_each
 from .requests import mix
 
 CHURN_STEPS = 64

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import numpy as np
 
 import gpualloc
-from gpualloc._cli import launch
 
+from . import launch
 from .allocators import GPUALLOC, allocator
 from .compilers import mlir_compiler, under_mlir
 from .row_programs import PROGRAMS, WRITER, counter, make_job

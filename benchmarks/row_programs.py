@@ -14,9 +14,10 @@ from numba import cuda
 from numba.extending import register_jitable
 
 from gpualloc import Ragged, heap_list
-from gpualloc._cli import launch as launching
 from kernels import common, neighbours
 from kernels.neighbours import is_near
+
+from . import launch as launching
 
 RADIUS = 1.3
 _THREADS_PER_BLOCK = 256

@@ -7,8 +7,8 @@ import numpy as np
 
 import gpualloc
 from gpualloc import Ragged, heap_list, heap_malloc
-from gpualloc._cli.launch import for_each, to_backend
 
+from .launch import for_each, to_backend
 from .requests import mix
 from .timing import Stopwatch
 

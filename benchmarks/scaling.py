@@ -7,10 +7,10 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import HeapExhaustedError, heap_free, heap_malloc, heap_view
-from gpualloc._cli.launch import for_each, to_backend, to_host
 
 from . import kernels, requests
 from .allocators import GPUALLOC, allocator
+from .launch import for_each, to_backend, to_host
 from .timing import Stopwatch
 from .workloads import HEAP_BYTES, STANDARD, N, Workload, fixed_name, measure, measure_on
 

@@ -8,10 +8,10 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import heap_free, heap_malloc
-from gpualloc._cli.launch import for_each, to_backend, to_host
 
 from . import requests
 from .allocators import STRATEGIES, allocator
+from .launch import for_each, to_backend, to_host
 from .progress import bar
 from .scaling import fill
 from .workloads import fixed_name

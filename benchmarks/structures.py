@@ -148,9 +148,7 @@ def strings(h, text):
     table, widths = common.to_backend("cuda", table, widths)
 
     def write():
-        with gpualloc.Ragged(h, n, np.uint8) as rows:
-            _launch(escape_strings.escape_row, n, rows, *given, table)
-            return rows.to_csr()
+        return escape_strings.escape_row.csr(n, *given, table, heap=h)
 
     def count_then_fill():
         _launch(_count_bytes, n, *given, widths, lengths := cupy.zeros(n + 1, np.int64))

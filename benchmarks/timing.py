@@ -5,8 +5,9 @@ import time
 
 from numba import cuda
 
-from gpualloc._cli.launch import wait
 from gpualloc._compiler.runtime import free_numbas_garbage
+
+from .launch import wait
 
 _SPIN_NANOSECONDS = 1_000_000
 

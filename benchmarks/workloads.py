@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpualloc._cli.launch import for_each, to_backend, to_host
-
 from . import kernels, requests
+from .launch import for_each, to_backend, to_host
 from .timing import Stopwatch
 
 N = 1 << 20

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba.extending import register_jitable
 
-from gpualloc import Ragged
+from gpualloc import collect
 
 from . import common
 
@@ -30,10 +30,9 @@ def escape(data, start, end, replacements, out):
                 break
 
 
-def escape_row(i, rows, offsets, data, replacements):
-    out = rows.writer(i)
+@collect(np.uint8)
+def escape_row(i, out, offsets, data, replacements):
     escape(data, offsets[i], offsets[i + 1], replacements, out)
-    out.close()
 
 
 def as_arrays(column):
@@ -44,9 +43,8 @@ def as_arrays(column):
 
 def escape_column(h, column):
     arrays = common.to_backend(h.backend, *as_arrays(column), REPLACEMENTS)
-    with Ragged(h, len(column), np.uint8) as rows:
-        common.parallel(escape_row, h.backend)(len(column), rows, *arrays)
-        return rows.to_arrow(strings=True)
+    csr = common.to_host(*escape_row.csr(len(column), *arrays, heap=h))
+    return pa.LargeStringArray.from_buffers(len(column), *map(pa.py_buffer, csr))
 
 
 def solve(h, text, arguments):

@@ -1,4 +1,4 @@
-"""Find each point's neighbours within a radius, in one pass into a Ragged.
+"""Find each point's neighbours within a radius, in one pass with collect.
 
 python -m kernels.neighbours [POINTS.npy or POINTS.csv] [--radius R]
 """
@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 from scipy import sparse
 from scipy.spatial import cKDTree
 
-from gpualloc import Ragged
+from gpualloc import collect
 
 from . import common
 
@@ -21,23 +21,19 @@ def is_near(points, x, y, z, j, radius):
     return dx * dx + dy * dy + dz * dz <= radius * radius
 
 
-def search(i, rows, points, cells, spans, radius):
-    """One thread tests all of a point's candidates, and writes its row."""
+@collect(np.int32)
+def search(i, neighbours, points, cells, spans, radius):
+    """Tests all of a point's candidates. A point is one of its own neighbours."""
     x, y, z, cell = points[0, i], points[1, i], points[2, i], cells[i]
-    neighbours = rows.writer(i)
     for k in range(9):
         for j in range(spans[cell, k, 0], spans[cell, k, 1]):
             if is_near(points, x, y, z, j, radius):
                 neighbours.append(j)
-    neighbours.close()
 
 
 def find_neighbours(h, grid, radius):
-    """(offsets, indices). A point is one of its own neighbours."""
-    n = grid[1].size
-    with Ragged(h, n, np.int32) as rows:
-        common.parallel(search, h.backend)(n, rows, *grid, radius)
-        return rows.to_csr()
+    """(offsets, indices)"""
+    return search.csr(grid[1].size, *grid, radius, heap=h)
 
 
 def sort_into_cells(points, radius):

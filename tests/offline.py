@@ -36,6 +36,7 @@ class Compiled:
     registers: int
     spilled_bytes: int
     stack_bytes: int
+    shared_bytes: int
     library: object
 
 
@@ -99,6 +100,7 @@ def compile_kernel(function, signature, capability=(9, 0), **options):
         registers=registers_in(cubin),
         spilled_bytes=largest(r"(\d+) bytes spill"),
         stack_bytes=largest(r"(\d+) bytes stack frame"),
+        shared_bytes=max(map(int, ["0", *re.findall(r"(\d+) bytes smem", log)])),
         library=library,
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from threads import free, malloc
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 
 APPEND, WRITE, EXTEND, STORE, POP, CLEAR, LEAVE_OPEN = range(7)
 """A step is (one of these, a row, a count of items). LEAVE_OPEN is WRITE without `close()`."""

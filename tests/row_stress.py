@@ -19,8 +19,8 @@ from numba.extending import register_jitable
 
 import gpualloc as ga
 from benchmarks.allocators import address_of
+from benchmarks.launch import for_each, to_backend, to_host, wait
 from benchmarks.requests import mix
-from gpualloc._cli.launch import for_each, to_backend, to_host, wait
 from gpualloc._primitives.atomics import fetch_add_relaxed
 from tests.stress import SECONDS_TO_HANG
 

@@ -22,9 +22,9 @@ from numba.extending import register_jitable
 
 import gpualloc as ga
 from benchmarks.allocators import address_of
+from benchmarks.launch import for_each, to_backend, to_host, wait
 from benchmarks.progress import bar
 from benchmarks.requests import mix
-from gpualloc._cli.launch import for_each, to_backend, to_host, wait
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
 from tests.full_card import borrowed, full_card, repay_at_the_next_call
 from tests.threads import block_size

@@ -11,7 +11,7 @@ import pytest
 from numba.core import config
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 from gpualloc._memory import source_for
 
 ROOT = Path(__file__).parents[1]

@@ -8,11 +8,11 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import collect
-from gpualloc._cli.launch import device_function
 from gpualloc._containers.collect import books
 from kernels import common
 
 from .. import row_programs
+from ..launch import device_function
 from ..row_programs import TWO_PASSES, VARIANTS, Job, Steps, array_library
 from ..workloads import VoidFigureError
 from .timing import beside, whole_times

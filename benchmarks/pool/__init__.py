@@ -10,11 +10,11 @@ from cuda.bindings import driver
 from numba import cuda
 
 import gpualloc
-from gpualloc._cli.launch import to_backend, to_host, wait
 from gpualloc._compiler.runtime import free_numbas_garbage
 from gpualloc._memory.driver import checked
 from kernels import image_pyramid
 
+from ..launch import to_backend, to_host, wait
 from ..workloads import VoidFigureError
 from . import fits, rivals
 

@@ -6,10 +6,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpualloc import heap_view
-from gpualloc._cli.launch import to_host
 from kernels import dynamic_graph
 from kernels.dynamic_graph import breadth_first, changes_of, place_of, reach, remove_at
 
+from ..launch import to_host
 from ..row_programs import TWO_PASSES
 from . import rebuilding
 from .memory import mover

@@ -6,13 +6,13 @@ import numpy as np
 from numba import cuda
 
 from gpualloc import heap_view
-from gpualloc._cli.launch import device_function, to_backend, to_host
 from gpualloc._compiler.link.registry import device
 from gpualloc._compiler.values.bulk import shared_copy
 from gpualloc._primitives.words import load
 from kernels.common import parallel
 
 from ..allocators import BUILT_IN, address_of, allocator
+from ..launch import device_function, to_backend, to_host
 from ..workloads import HEAP_BYTES
 from . import scan
 

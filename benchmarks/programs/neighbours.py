@@ -6,11 +6,11 @@ import functools
 import numpy as np
 
 from gpualloc import heap_view
-from gpualloc._cli.launch import to_host
 from kernels import neighbours
 from kernels.neighbours import is_near
 
 from .. import row_programs
+from ..launch import to_host
 from ..row_programs import HAND_TUNED, RADIUS, TWO_PASSES, scan_by_warp
 from .memory import Memory, mover, row_digest
 

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from gpualloc import heap_view
-from gpualloc._cli.launch import to_host
 from kernels import sparse_product
 from kernels.sparse_product import ENTRY, accumulate, compact, table_size
 
+from ..launch import to_host
 from ..row_programs import TWO_PASSES
 from .memory import Memory, row_digest
 

@@ -10,9 +10,9 @@ from numba.extending import register_jitable
 
 import gpualloc
 from gpualloc import Ragged
-from gpualloc._cli.launch import to_backend, to_host
 from kernels.dynamic_graph import keep_or_free, open_list
 
+from ..launch import to_backend, to_host
 from ..requests import mix
 from ..workloads import VoidFigureError
 from .memory import Memory

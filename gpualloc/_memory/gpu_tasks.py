@@ -31,7 +31,7 @@ class Launcher:
 
     def launch(self, kernel: Any, blocks: int, threads: int, stream: int, words: list[int]) -> None:
         """Each parameter has a word of its own, and reads as many of its low bytes as it needs."""
-        self._words[: len(words)] = words
+        self._words[: len(words)] = words  # type: ignore[assignment]
         checked(
             driver.cuLaunchKernel(
                 kernel, blocks, 1, 1, threads, 1, 1, 0, stream, self._arguments, 0

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from cuda.bindings import driver
@@ -17,6 +17,7 @@ from . import capture
 from .driver import checked, numba_pointer, stream_handle
 from .gpu_marks import has_context_events
 
+View = TypeVar("View", bound="DeviceView")
 _DLPACK_CUDA = 2
 _NO_SYNCHRONISATION = -1
 
@@ -30,10 +31,16 @@ class DeviceView(DeviceNDArray):  # type: ignore[misc]
 
     @classmethod
     def over(
-        cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, context: Any
-    ) -> Any:
+        cls: type[View],
+        address: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        owner: object,
+        context: Any,
+    ) -> View:
         shape, dtype = shape + dtype.shape, dtype.base
-        view, size = cls.__new__(cls), math.prod(shape)
+        view: View = cls.__new__(cls)
+        size = math.prod(shape)
         view.shape, view.ndim, view.size, view.dtype = shape, len(shape), size, dtype
         view.strides = (
             (dtype.itemsize,) if len(shape) == 1 else (*packed_strides(shape, dtype.itemsize),)

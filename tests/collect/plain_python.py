@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_host
 
 
 class _Out(list):

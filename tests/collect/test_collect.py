@@ -13,8 +13,8 @@ from plain_python import assert_agrees, assert_same, expected
 from threads import NODE, assert_like_new
 
 import gpualloc as ga
+from benchmarks.launch import to_backend, to_host
 from gpualloc import collect
-from gpualloc._cli.launch import to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 VECTOR = np.dtype((np.float32, 3))

@@ -9,8 +9,8 @@ from test_collect import VECTOR, count_up
 from threads import assert_like_new, take_all_but
 
 import gpualloc as ga
+from benchmarks.launch import to_backend, to_host
 from gpualloc import collect
-from gpualloc._cli.launch import to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 LENGTHS = np.array([2, 0, 40])

@@ -10,6 +10,8 @@ from numba import cuda, types
 from offline import ragged_type
 
 import gpualloc as ga
+from gpualloc._compiler.link import tasks
+from gpualloc._containers.collect import packing
 
 CAPABILITIES = [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)]
 
@@ -48,6 +50,41 @@ def test_every_collective_compares_the_masks_of_all_its_lanes(capability, tmp_pa
     compiled = offline.compile_kernel(_use_every_collective, signature, capability)
     sound, unsound = _tests_of_masks(machine_code.instructions(compiled.cubin, tmp_path))
     assert len(sound) > 20 and not unsound
+
+
+@ga.collect(np.int64, np.dtype((np.float32, 3)))
+def _rows(i, out, h, values):
+    for k in range(values[i]):
+        if values[k] > i:
+            out.append(ga.heap_malloc(h, k), (i, k, 0))
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
+@pytest.mark.slow
+def test_collect_is_sound_and_fits_the_shared_memory_of_every_card(capability, tmp_path):
+    h = offline.gpu_heap_type("growing")
+    compiled = offline.compile_collector(_rows, h, (h, types.int64[::1]), capability)
+    assert 10_000 < compiled.shared_bytes <= 12 << 10  # a block may always have 48 KiB
+    for cubin in (compiled.cubin, tasks.for_gpu(packing.pack, capability)[0]):
+        listing = machine_code.instructions(cubin, tmp_path)
+        assert any("SHFL" in text for text in listing)
+        # A constant mask is the same in all lanes, so a test of one lane's is sound.
+        for k, text in enumerate(listing):
+            if _tests_of_masks([text])[1]:
+                assert _last_write(listing[:k], text).endswith("0xffffffff")
+
+
+def _last_write(listing, branch):
+    register = re.search(r"UR\d+", branch)[0]
+    return next(text for text in reversed(listing) if re.match(rf"\S+ {register},", text))
+
+
+def test_collects_own_code_leaves_a_light_function_few_registers():
+    light = ga.collect(np.int32)(lambda i, out, values: out.extend(values[:i]))
+    compiled = offline.compile_collector(
+        light, offline.gpu_heap_type("growing"), [types.int32[::1]]
+    )
+    assert compiled.registers <= 40 and compiled.spilled_bytes == 0
 
 
 def _with_a_bare_mask(values):

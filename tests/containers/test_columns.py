@@ -5,7 +5,7 @@ import pytest
 from threads import run, take_all_but
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_backend, to_host
+from benchmarks.launch import to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 INNER = np.dtype([("tag", np.int8), ("mass", np.float64)], align=True)

@@ -9,7 +9,7 @@ from row_steps import APPEND, EXTEND, POP, WRITE, Rows
 from threads import NODE, assert_like_new
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_host
 
 pytestmark = pytest.mark.only("scatter")
 both_strategies = pytest.mark.only("scatter", "circular")

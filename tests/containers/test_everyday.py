@@ -5,7 +5,7 @@ import pytest
 from threads import assert_refused, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend
+from benchmarks.launch import for_each, to_backend
 
 pytestmark = pytest.mark.only("scatter")
 CELL = np.dtype([("open", np.bool_, (2,)), ("id", np.int32)], align=True)

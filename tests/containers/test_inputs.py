@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_host
 
 pytestmark = pytest.mark.only("scatter")
 MISSING = {

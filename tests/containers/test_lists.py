@@ -8,7 +8,7 @@ from numba import cuda, types
 from threads import NODE, assert_like_new, assert_refused, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import device_function, for_each, to_backend, to_host
+from benchmarks.launch import device_function, for_each, to_backend, to_host
 
 APPEND, APPEND_FIRST, POP, GET, SET, CLEAR, SUM, SUM_VIEW, IS_TRUE = range(9)
 INSERT, POP_AT, SWAP_WITH_FIRST, SWAP_LAST_WITH, FREE = range(9, 14)

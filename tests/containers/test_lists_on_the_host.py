@@ -5,7 +5,7 @@ import pytest
 from threads import run
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_host
 
 
 def _count_up(i, h, out, lengths, wants_view):

@@ -5,7 +5,7 @@ import pytest
 from threads import free, run, take_all_but
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each
+from benchmarks.launch import for_each
 
 pytestmark = pytest.mark.only("scatter")
 PAIR = np.dtype((np.int32, 2))

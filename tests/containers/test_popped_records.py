@@ -8,7 +8,7 @@ from numba import types
 from threads import NODE, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import device_function
+from benchmarks.launch import device_function
 
 pytestmark = pytest.mark.only("scatter")
 PAIR = np.dtype([("key", np.int64), ("parts", np.int16, 3)], align=True)

@@ -8,7 +8,7 @@ import pytest
 from threads import NODE, assert_like_new, assert_refused, exhaust, malloc, paint, run, take_all_but
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 
 
 def _append(i, r, out, rows, values):

@@ -6,7 +6,7 @@ import pytest
 from threads import assert_refused, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import device_function
+from benchmarks.launch import device_function
 
 pytestmark = pytest.mark.only("scatter")
 JOB = np.dtype([("id", np.int32), ("children", np.int32)], align=True)

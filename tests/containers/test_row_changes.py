@@ -6,7 +6,7 @@ from row_steps import APPEND, CLEAR, EXTEND, POP, SLAB_ROWS, STORE, WRITE, Rows
 from threads import assert_like_new, assert_refused, exhaust
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_host
 
 pytestmark = pytest.mark.only("scatter")
 both_strategies = pytest.mark.only("scatter", "circular")

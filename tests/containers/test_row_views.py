@@ -6,7 +6,7 @@ from row_steps import APPEND, EXTEND, POP, SLAB_ROWS, STORE, WRITE, Rows, fragme
 from threads import NODE, assert_refused, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 from gpualloc._containers.ragged import chains, chunks, reading
 
 pytestmark = pytest.mark.only("scatter")

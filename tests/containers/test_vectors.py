@@ -6,7 +6,7 @@ from numba import cuda
 from threads import assert_like_new, assert_refused, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 VECTOR, PAIR, MATRIX = (np.dtype(each) for each in (("f4", 3), ("i2", 2), ("f8", (2, 2))))

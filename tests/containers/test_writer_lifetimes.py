@@ -8,7 +8,7 @@ from numba import types
 from offline import ragged_type
 
 import gpualloc as ga
-from gpualloc._cli.launch import device_function
+from benchmarks.launch import device_function
 
 pytestmark = pytest.mark.cpu
 

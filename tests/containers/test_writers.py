@@ -6,7 +6,7 @@ from row_steps import APPEND, CLEAR, EXTEND, LEAVE_OPEN, POP, SLAB_ROWS, STORE, 
 from threads import assert_like_new, assert_refused, exhaust, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import device_function, for_each, to_backend, to_host
+from benchmarks.launch import device_function, for_each, to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 ITEMS = {

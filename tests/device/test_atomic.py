@@ -7,8 +7,8 @@ from numba import cuda
 from threads import NODE, PACKED, assert_like_new, run
 
 import gpualloc as ga
+from benchmarks.launch import device_function, for_each, to_backend, to_host
 from gpualloc import atomic
-from gpualloc._cli.launch import device_function, for_each, to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 _ODD_RECORD = np.dtype([("tag", "u1"), ("inner", np.dtype([("x", "i8")], align=True))])

@@ -13,8 +13,8 @@ from threads import (
     run,
 )
 
+from benchmarks.launch import for_each, to_backend, to_host
 from gpualloc import HeapExhaustedError, InvalidFreeError, heap_block_size, heap_free, heap_malloc
-from gpualloc._cli.launch import for_each, to_backend, to_host
 from gpualloc._scatter.size_classes import class_of, slot_bytes
 
 

@@ -8,8 +8,8 @@ import pytest
 from numba import cuda
 from threads import NODE, PACKED, ROOT, assert_sound, malloc, python, run
 
+from benchmarks.launch import for_each, to_backend, to_host
 from gpualloc import HeapClosedError, heap, heap_free, heap_malloc, heap_view
-from gpualloc._cli.launch import for_each, to_backend, to_host
 
 
 def _write_cube(i, h, out, addresses, rows):

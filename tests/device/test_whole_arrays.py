@@ -8,7 +8,7 @@ from numba import cuda, types
 from threads import NODE, ROOT
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 
 RNG = np.random.default_rng(0)
 

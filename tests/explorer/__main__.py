@@ -3,6 +3,8 @@
 import sys
 
 from . import (
+    collect_scenarios,
+    collecting,
     growth,
     growth_scenarios,
     machine,
@@ -35,6 +37,8 @@ if __name__ == "__main__":
         world = rows.RowWorld(row_scenarios.named(sys.argv[1]))
     elif sys.argv[1].startswith("growth-"):
         world = growth.GrowthWorld(growth_scenarios.named(sys.argv[1]), growth.load())
+    elif sys.argv[1].startswith("collect-"):
+        world = collecting.CollectWorld(collect_scenarios.named(sys.argv[1]))
     elif sys.argv[1].startswith("ring-"):
         world = ring.RingWorld(ring.named(sys.argv[1]), source.load(strategy="circular"))
     else:

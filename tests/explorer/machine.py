@@ -154,6 +154,9 @@ def _own(attribute):
 LANE_PRIMITIVES = {
     "active_lanes": _active_lanes,
     "lanes_below": lambda: (1 << _own("number")) - 1,
+    "warp_size": lambda: 2,
+    "lane_number": lambda: _own("number"),
+    "from_below": None,
     "match_any": _collective("match_any", _match),
     "match_any64": _collective("match_any64", _match),
     "shuffle": _collective("shuffle", _shuffle),

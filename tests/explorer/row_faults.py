@@ -135,7 +135,7 @@ _SLABS = {
         (
             SUPPLY,
             "claim, slab, nbytes, size",
-            "claim, slab, slabs.next_slab_bytes(rows, claim), size",
+            "claim, slab, _slab_bytes(h, rows, claim), size",
         ),
     ],
     "a cursor is never set back": ["row-cursor-near-wrapping", (SLABS, _SET_BACK, "pass")],
@@ -247,11 +247,11 @@ _WRITERS = {
     ],
     "a warp's lanes share one first chunk": [
         "row-warp-cuts-first-chunks",
-        (WRITERS, "count_bits(lanes_below())", "0"),
+        (WRITERS, "count_bits(warp & lanes_below())", "0"),
     ],
     "a warp's first chunks are too few": [
         "row-warp-cuts-first-chunks",
-        (WRITERS, "row), _WARP_CHUNK_SIZE)", "row), _WARP_CHUNK_SIZE - 1)"),
+        (WRITERS, "(rows, row), size + _WARP_SHIFT)", "(rows, row), size)"),
     ],
     "first chunks are cut though a lane's row is not empty": [
         "row-warp-with-a-used-row",

@@ -197,7 +197,6 @@ _GIVING_UP = [
 
 _WARP_OF_TWO = (
     (WRITERS, "_WARP_LANES", 2),
-    (WRITERS, "_WARP_CHUNK_SIZE", 2),
     (WRITERS, "_MOST_EMPTY_LANES", 1),
 )
 _WRITERS = [

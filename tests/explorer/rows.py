@@ -34,6 +34,7 @@ NO_SLABS, ONE_SHARD, TWO_SHARDS = 3, 32, 64
 """Numbers of rows. Rows from 32 on have the second shard as their home."""
 _SMALL = (
     (SLABS, "FEWEST_ROWS", ONE_SHARD),
+    (SLABS, "FEWEST_ROOMY_ROWS", ONE_SHARD),
     (SLABS, "_MOST_SHARDS", 2),
     (SLABS, "_SLABS_IN_A_SHARD", 3),
     (SLABS, "_SLAB_BYTES_A_ROW", 8),

@@ -15,7 +15,7 @@ from gpualloc._base import errors
 from gpualloc._compiler.values import bulk
 from gpualloc._memory import backing, limits, serving, space
 from gpualloc._memory import words as host_words
-from gpualloc._primitives import atomics, foreign, instruction, integers, lanes, words
+from gpualloc._primitives import atomics, floats, foreign, instruction, integers, lanes, words
 
 from . import machine
 
@@ -52,6 +52,7 @@ def _supplied_primitives(has_locks, plain_steps):
         "_compiler.values.handles": {"KernelArgument": lambda backend, kind, handle: handle},
         "_base.errors": vars(errors),
         "_compiler.link.native": {"native": lambda f: f, "compiled": lambda f: f},
+        "_primitives.floats": vars(floats),
         "_primitives.foreign": vars(foreign),
         "_memory": {k: v for k, v in vars(_memory).items() if k != "pieces"} | {"__path__": []},
         "_memory.backing": vars(backing),
@@ -113,16 +114,18 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         exec(_compiled(text, str(path), tuple(constants)), vars(module))
 
 
-def load(edits=(), strategy="scatter", plain_steps=False):
+def load(edits=(), strategy="scatter", plain_steps=False, supplied=(), modules=()):
     """The module `_core.operations`, after each edit.
 
     An edit is (module, old text, new text), or (module, a constant's name, an integer). With
-    `plain_steps`, a lane also stops before each ordinary load and store.
+    `plain_steps`, a lane also stops before each ordinary load and store. `supplied` replaces
+    members of the primitives' modules, and `modules` are loaded too.
 
     The result also has the kind's class of `handle`, its `strategy`, and `module(name)` for any
     module of the copy.
     """
-    supplied = _supplied_primitives(strategy == "circular", plain_steps)
+    supplied, others = _supplied_primitives(strategy == "circular", plain_steps), dict(supplied)
+    supplied |= {name: supplied.get(name, {}) | members for name, members in others.items()}
     loader = _Loader(f"explored_{next(_numbers)}", edits, supplied)
 
     def module(name):
@@ -133,6 +136,8 @@ def load(edits=(), strategy="scatter", plain_steps=False):
         handle, operations = module("_engine.kinds").KINDS[strategy], module("_core.operations")
         for name in ("rows", "writers") if strategy == "scatter" else ():
             module(f"_containers.ragged.{name}")
+        for name in modules:
+            module(name)
         if strategy == "growing":
             module("_scatter.growing_keeper")
             for name in ("_memory.pieces", "_scatter.mapping", "_scatter.answering"):

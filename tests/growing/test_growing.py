@@ -19,7 +19,7 @@ from threads import (
 )
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_host
 from gpualloc._memory import pieces
 from gpualloc._scatter import layout
 

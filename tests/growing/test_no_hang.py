@@ -13,7 +13,7 @@ from numba import cuda
 from threads import assert_sound, default_backend, free, malloc, on_the_default_backend, python
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_host
+from benchmarks.launch import for_each, to_host
 from gpualloc._memory import pieces, source_for
 
 MIB = 1 << 20
@@ -119,7 +119,7 @@ def test_close_waits_for_a_kernel_that_is_making_it_grow():
 
 _START = """
 import os, sys, numpy as np, gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 
 def allocate(i, h, out):
     out[i] = ga.heap_malloc(h, 2**16)

@@ -9,7 +9,7 @@ import pytest
 from threads import assert_sound, python
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each, to_backend, to_host
+from benchmarks.launch import for_each, to_backend, to_host
 
 MIB = 1 << 20
 pytestmark = pytest.mark.xdist_group("growing")
@@ -80,7 +80,7 @@ _BESIDE_OTHER_LIBRARIES = """
 import contextlib, io, sys, cupy, cupy.random, torch, numpy as np, gpualloc as ga
 from numba import cuda
 from benchmarks.compilers import under_mlir
-from gpualloc._cli.launch import for_each
+from benchmarks.launch import for_each
 from gpualloc._primitives.lanes import sleep
 
 def allocate(i, h, out):

@@ -18,9 +18,9 @@ from threads import (
     run,
 )
 
+from benchmarks.launch import device_function
 from benchmarks.space import ages_well, share_after_churn
 from gpualloc import HeapExhaustedError, heap_malloc
-from gpualloc._cli.launch import device_function
 from gpualloc._memory import source_for
 
 

@@ -14,7 +14,7 @@ from interrupting import at_each_line
 from threads import assert_like_new, free, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import to_host
+from benchmarks.launch import to_backend, to_host
 
 pytestmark = pytest.mark.only("scatter")
 ROWS = [[], [1, 2, 3], list(range(300)), [4]]
@@ -114,6 +114,28 @@ def test_a_call_that_only_reads_can_be_made_again(h, name, most):
         "verify": (lambda: [live(h)], [live(h)]),
     }[name]
     at_each_line(lambda: call, lambda: np.testing.assert_equal(to_host(call()), expected), most)
+
+
+@ga.collect(np.int64)
+def _copy_rows(i, out, offsets, values):
+    out.extend(values[offsets[i] : offsets[i + 1]])
+
+
+@pytest.mark.parametrize("form", ["new arrays", "out", "count"])
+def test_collect_loses_no_memory_and_can_be_called_again(h, backend, form, most):
+    arrays = [to_backend(np.array(each), backend) for each in (OFFSETS, VALUES, 0 * VALUES, [0])]
+    options = {"new arrays": {}, "out": {"out": arrays[2]}}.get(form)
+    options = {"out": arrays[2], "count": arrays[3]} if options is None else options
+
+    def call():
+        return _copy_rows.flat(len(OFFSETS) - 1, *arrays[:2], heap=h, **options)
+
+    def check():
+        assert live(h) == 0
+        result = call()
+        np.testing.assert_equal(to_host(arrays[2] if result is None else result), VALUES)
+
+    at_each_line(lambda: call, check, most)
 
 
 def test_reset_frees_everything_or_nothing(h, most):

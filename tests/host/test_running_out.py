@@ -8,7 +8,7 @@ import pytest
 from threads import default_backend, exhaust, free, malloc, on_the_default_backend, python, run
 
 import gpualloc as ga
-from gpualloc._cli.launch import for_each
+from benchmarks.launch import for_each
 from gpualloc._core.strategy import may_serve
 
 

@@ -14,8 +14,8 @@ from threads import NODE, assert_like_new, assert_sound, free, malloc, python
 
 import gpualloc as ga
 from benchmarks.compilers import under_mlir
+from benchmarks.launch import for_each, to_host
 from gpualloc._cli import info
-from gpualloc._cli.launch import for_each, to_host
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
 from kernels import escape_strings, word_counts
 

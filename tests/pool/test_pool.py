@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from threads import NODE, PACKED, assert_like_new, python
 
+from benchmarks.launch import for_each, to_host
 from gpualloc import GpuAllocError, HeapClosedError, HeapExhaustedError, InvalidFreeError, Pool
-from gpualloc._cli.launch import for_each, to_host
 from gpualloc._pool.free_list import FreeList
 from gpualloc._pool.lease import lease_of
 

@@ -26,8 +26,8 @@ def _programs():
 
 @pytest.mark.parametrize("program", list(_programs()))
 def test_an_example_runs(program, tmp_path):
-    if "import cupy" in program:
-        pytest.importorskip("cupy")
+    for library in re.findall(r"^import (cupy|torch|awkward)", program, re.M):
+        pytest.importorskip(library)
     for many, few in FEWER_THREADS.items() if why_no_gpu() else ():
         program = program.replace(many, few)
     (tmp_path / "example.py").write_text(program)

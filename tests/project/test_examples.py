@@ -15,6 +15,7 @@ from kernels import (
     image_pyramid,
     neighbours,
     octree,
+    periodic_neighbours,
     sparse_product,
     word_counts,
 )
@@ -86,6 +87,13 @@ def test_a_text_program_agrees_however_its_file_is_saved(
         assert capsys.readouterr().out.endswith("agrees\n")
     path.write_text(text, "latin-1")
     pytest.raises(SystemExit, main, module, monkeypatch, path).match("can't decode byte 0xe9")
+
+
+@pytest.mark.cuda
+def test_the_periodic_neighbour_list_agrees_with_scipy(monkeypatch, capsys):
+    pytest.importorskip("torch")
+    main(periodic_neighbours, monkeypatch, "--atoms", 3000)
+    assert capsys.readouterr().out.endswith("agrees\n")
 
 
 @on_the_default_backend()

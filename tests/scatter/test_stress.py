@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import stress
 
+from benchmarks.launch import for_each
 from gpualloc import heap
-from gpualloc._cli.launch import for_each
 from gpualloc._memory.limits import is_under_the_sanitizer
 from gpualloc._scatter import growing_keeper, planning
 

@@ -1,7 +1,6 @@
 """Running the demo and saying what happened."""
 
 import time
-import warnings
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +13,6 @@ from ..._base.errors import GpuAllocError, NoDeviceError
 from ..._base.sizes import format_size
 from ..._heap.heap import Heap
 from ..._memory import choose_backend, source_for
-from ..launch import for_each, to_backend, to_host, wait
 from .text import cut_long_lines, join_short_lines, line_offsets, read_file, standard_library
 from .words import SPACE, join_and_free_words, store_words
 
@@ -65,25 +63,20 @@ def run(path: Path | None) -> None:
     threads = offsets.size - 1
     # Size the heap for the worst case: a word's block takes twice its length or 16 bytes, and
     # each word also has a row in its line's table.
-    size = 2 * len(data) + 36 * (reference.words + min(threads, reference.words)) + (32 << 20)
+    size = 2 * len(data) + 36 * (reference.words + min(threads, reference.words)) + (64 << 20)
 
-    with Heap(size, backend=backend) as h, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Grid size")
+    with Heap(size, backend=backend) as h:
         _say("back end", description)
         source = path or "the Python standard library's source"
-        counts = f"{lines:,} lines, {reference.words:,} words"
-        _say("input", f"{source}: {format_size(len(data))}, {counts}")
+        amount = f"{lines:,} lines, {reference.words:,} words"
+        _say("input", f"{source}: {format_size(len(data))}, {amount}")
 
-        starts = to_backend(offsets, backend)
-        tables = to_backend(np.zeros(threads, np.int64), backend)
-        joined = to_backend(np.full(text.size, SPACE, np.uint8), backend)
-        arguments = h, to_backend(text, backend), starts, tables
-        store = for_each(store_words, backend)
-        store(0, *arguments)  # compile outside the timing
-        wait(backend)
+        on_the_heaps_side = cuda.to_device if backend == "cuda" else np.asarray
+        starts = on_the_heaps_side(offsets)
+        arguments = h, on_the_heaps_side(text), starts
+        store_words.flat(0, *arguments, heap=h)  # compile outside the timing
         began = time.perf_counter()
-        store(threads, *arguments)
-        wait(backend)
+        tables = store_words.flat(threads, *arguments, heap=h)
         seconds = time.perf_counter() - began
         h.check()
 
@@ -97,10 +90,11 @@ def run(path: Path | None) -> None:
             f"({reference.longest_word:,} bytes) would take {padded}",
         )
 
-        for_each(join_and_free_words, backend)(threads, h, starts, tables, joined)
+        joined = np.full(text.size, SPACE, np.uint8)
+        counts = join_and_free_words.flat(threads, h, starts, tables, joined, heap=h)
         h.check()
         h.verify()
-        if to_host(joined).data != reference.joined:
+        if joined.data != reference.joined or np.sum(np.asarray(counts)) != reference.words:
             raise GpuAllocError("the words read back from the heap differ from plain Python's")
         _say("checked", "other threads read back and freed every word; all match plain Python")
         end = h.occupancy()

@@ -1,4 +1,4 @@
-"""The demo's two kernels, with a thread for each line. Several short lines count as one.
+"""The demo's two functions, which `collect` runs for each line. Several short lines count as one.
 
 Each line has a block that holds a table of its words. Row 0 has the number of words, and each
 later row has one word's address and length.
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._compiler.link.registry import device
 from ..._device.blocks import heap_free, heap_malloc, heap_view
+from ..._heap.collecting import collect
 from ..._heap.heap import Heap
 
 SPACE = ord(" ")
@@ -20,15 +21,18 @@ def _is_space(byte: int) -> bool:
     return byte == SPACE or 9 <= byte <= 13
 
 
-def store_words(line: int, h: Heap, text: Any, offsets: Any, tables: Any) -> None:
+@collect(np.int64)
+def store_words(line: int, out: Any, h: Heap, text: Any, offsets: Any) -> None:
+    """Gives the address of the line's table, or 0."""
     start, end = offsets[line], offsets[line + 1]
     count = 0
     for k in range(start, end):
         count += not _is_space(text[k]) and (k == start or _is_space(text[k - 1]))
-    tables[line] = heap_malloc(h, 16 * (count + 1)) if count else 0
-    if tables[line] == 0:
+    address = heap_malloc(h, 16 * (count + 1)) if count else 0
+    out.append(address)
+    if address == 0:
         return
-    table = heap_view(tables[line], (count + 1, 2), np.int64)
+    table = heap_view(address, (count + 1, 2), np.int64)
     table[0, 0] = 0
     for row in range(1, count + 1):
         while _is_space(text[start]):
@@ -46,8 +50,11 @@ def store_words(line: int, h: Heap, text: Any, offsets: Any, tables: Any) -> Non
         start += length
 
 
-def join_and_free_words(thread: int, h: Heap, offsets: Any, tables: Any, joined: Any) -> None:
-    """Write a line's words, a space apart, at the line's own offset in `joined`."""
+@collect(np.int32)
+def join_and_free_words(
+    thread: int, out: Any, h: Heap, offsets: Any, tables: Any, joined: Any
+) -> None:
+    """Write a line's words, a space apart, at its own offset in `joined`. Gives their number."""
     line = (thread + (tables.size + 1) // 2) % tables.size  # one that another thread stored
     if tables[line] == 0:
         return
@@ -61,3 +68,4 @@ def join_and_free_words(thread: int, h: Heap, offsets: Any, tables: Any, joined:
         place += 1
         heap_free(h, table[row, 0])
     heap_free(h, tables[line])
+    out.append(count)

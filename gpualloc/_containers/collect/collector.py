@@ -51,7 +51,7 @@ class Collector:
         self._parts = list(map(Part, names, columns, offsets))
         self._items_a_row = 0.0
         """In the last call. It is a guess at the next result's size, and changes no result."""
-        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, function, updated=())
 
     def csr(
         self, n: Any, *args: Any, heap: Any = None, stream: Any = None, out: Any = None,

@@ -73,10 +73,12 @@ class OnGpu:
         self._arguments = arguments = LaunchArguments(
             memory.device, self._upload, memory.wait_for_array
         )
-        key = h._kind, memory.device, *map(arguments.add, values, names)
+        recipes = tuple(map(arguments.add, values, names))
+        key = h._kind, memory.device, recipes
         if (found := kernel.loaded.get(key)) is None:
-            found = kernel.loaded[key] = self._load(kernel, key[2:])
-        self._function, self._resident_blocks = found
+            found = kernel.loaded[key] = self._load(kernel, recipes)
+        self._function: Any = found[0]
+        self._resident_blocks: int = found[1]
         memory.keep_for_replays(kernel)
 
     def _load(self, kernel: RowKernel, recipes: tuple[Recipe, ...]) -> tuple[Any, int]:

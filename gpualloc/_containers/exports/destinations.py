@@ -55,7 +55,8 @@ class Target:
 
     def __init__(self, memory: Access, given: Any, name: str, dtype: np.dtype[Any] | None) -> None:
         """With no `dtype` it is for offsets or row numbers."""
-        self._memory, self._given, self.name, self._on_the_host = memory, given, name, None
+        self._memory, self._given, self.name = memory, given, name
+        self._on_the_host: Any = None
         if (array := gpu_array(given, name)) is None:
             array = self._read_host_array()
         elif not memory.reaches(given):
@@ -176,7 +177,7 @@ class NewArrays(Destination):
 
     def reserve(self, length: int, only_if_idle: bool = False) -> bool:
         """With `only_if_idle`, it may fail rather than take more memory from the driver."""
-        self._rooms, words, capacities, widest = [], [], [], 0
+        self._rooms, words, capacities, widest = [], list[int](), [], 0
         for part in self._parts:
             dtype = part.dtype
             if (room := self._memory.new_room(length * dtype.itemsize, only_if_idle)) is None:
@@ -203,7 +204,7 @@ class UsersArrays(Destination):
     ) -> None:
         super().__init__(parts, itemsize)
         self._offsets = Target(memory, given[0], "out's offsets", None) if has_offsets else None
-        self._columns, words = [], []
+        self._columns, words = [], list[int]()
         for part, array in zip(parts, given[has_offsets:], strict=True):
             wanted = None if part is ROWS else part.dtype
             self._columns.append(target := Target(memory, array, f"out's {part.name}", wanted))

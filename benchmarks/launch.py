@@ -1,4 +1,4 @@
-"""Running one function once for each index, on any back end."""
+"""Running a function for each index in an ordinary kernel, for the benchmarks and the tests."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from numba import config, cuda
 from numpy.typing import NDArray
 
-from .._primitives.simulator import thread_number
+from gpualloc._primitives.simulator import thread_number
 
 T = TypeVar("T")
 _THREADS_PER_BLOCK = {"cuda": 256, "simulator": 16}
@@ -64,7 +64,7 @@ def for_each(body: Callable[..., None], backend: str) -> Callable[..., None]:
         block = most if backend == "cuda" else int(np.clip(n, 1, most))  # each is a real thread
         compiled[max(-(-n // block), _FEWEST_BLOCKS[backend]), block, own_stream(stream)](n, args)
 
-    launch.kernel = compiled  # type: ignore[attr-defined]
+    launch.kernel = compiled
     return launch
 
 

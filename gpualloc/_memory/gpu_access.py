@@ -10,7 +10,7 @@ from numba import cuda
 from numpy.typing import NDArray
 
 from .._base.interrupts import uninterrupted
-from .._compiler.link.tasks import Argument, as_words, version_for
+from .._compiler.link.tasks import THREADS_PER_BLOCK, Argument, flatten
 from .._compiler.runtime import DeviceNDArray
 from .._compiler.values.handles import KernelArgument
 from . import Ints, Located, T, Work
@@ -19,7 +19,7 @@ from .driver import attribute, checked
 from .gpu_queued import Queues, keep_with_graph
 from .gpu_results import Loan, Results
 from .gpu_streams import InContext
-from .gpu_tasks import Launcher, prepare
+from .gpu_tasks import Launcher, kernel_of, prepare
 
 _VALUES_AT_ONCE, _TRAY_BYTES = 1 << 20, 4096
 
@@ -28,7 +28,7 @@ class Workspace:
     """What the host's work on one heap keeps from one access to the next."""
 
     def __init__(self, heap_bytes: Callable[[], int], device: int | None) -> None:
-        self.launcher = Launcher(tuple(cuda.gpus[device].compute_capability))
+        self.launcher, self.capability = Launcher(), tuple(cuda.gpus[device].compute_capability)
         self.device, self.processors = device, attribute("MULTIPROCESSOR_COUNT")
         self.results = Results(limit=lambda: heap_bytes() * 9 // 8)
         self.queues = Queues(self.results)
@@ -125,8 +125,9 @@ class StreamAccess:
         self.each(function, count, heap, self._workspace.tray_address)
 
     def each(self, task: Callable[..., Any], n: int, *args: Argument) -> None:
-        self._workspace.is_busy |= not self.is_queued
-        self._workspace.launcher.start_task(version_for(task, args), self.stream, n, as_words(args))
+        if n != 0:
+            kernel = kernel_of(task, flatten(args, words := [n]), self._workspace.capability)
+            self.launch(kernel, -(-n // THREADS_PER_BLOCK), THREADS_PER_BLOCK, words)
 
     def prepare(self, handle: int, threads: int) -> tuple[Any, int]:
         """For `launch`: a kernel that Numba has loaded, and how many blocks can run at once."""

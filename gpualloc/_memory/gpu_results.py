@@ -1,6 +1,7 @@
 """Device memory for exports and their scratch, which is used again once the user has dropped it."""
 
 import contextlib
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -24,13 +25,19 @@ _MOST_SPARES = 24
 class Loan:
     """Memory from the pool. It goes back when this, and every array over it, has been dropped."""
 
-    def __init__(self, context: Any, address: int, size: int) -> None:
-        self._context, self.address, self.size = context, address, size
+    memory: Any = None
 
-    finaliser: Any
+    def __init__(self, pool: "Results", memory: Any) -> None:
+        self._pool, self._context = pool.reference, pool.context
+        self.address, self.size, self.memory = int(memory.device_pointer), memory.size, memory
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceView:
         return DeviceView.over(self.address, shape, dtype, self, self._context)
+
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """It can run in the middle of any of the pool's methods, and on any thread."""
+        if self.memory is not None and not is_exiting() and (pool := self._pool()) is not None:
+            pool.keep(self.address, self.memory)
 
 
 class Results:
@@ -44,7 +51,11 @@ class Results:
 
     def __init__(self, limit: Callable[[], int]) -> None:
         self._limit, self._waits_begun, self._waits_ended = limit, 0, 0
-        self._context, self.last_export = cuda.current_context(), 0
+        self.context, self.last_export, self.reference = (
+            cuda.current_context(),
+            0,
+            weakref.ref(self),
+        )
         self._mark, self._waits_marked = context_event(owner=self), 0
         self._spares: dict[int, tuple[Any, int]] = {}
         """By address: the memory, and the number of waits begun when it came back."""
@@ -75,7 +86,7 @@ class Results:
         if nbytes <= SMALLEST_ROOM:
             return self.take(nbytes)
         memory = self._take_spare(nbytes)
-        return None if memory is None else self._lend(memory)
+        return None if memory is None else Loan(self, memory)
 
     def take(self, nbytes: int, anywhere: bool = False) -> Loan:
         """With `anywhere`, the host's memory will do if the GPU has no room."""
@@ -87,45 +98,39 @@ class Results:
             caches.empty_idle_caches()
             memory = self._allocate(roomy) or self._allocate(nbytes)
         if memory is None and anywhere and nbytes <= free_host_bytes() // 2:
-            memory = self._context.memhostalloc(nbytes, mapped=True)
+            memory = self.context.memhostalloc(nbytes, mapped=True)
         if memory is None:
             free = format_size(free_and_total_bytes()[0])
             raise HeapExhaustedError(
                 f"this needs {format_size(nbytes)} outside the heap, but the GPU has {free} free"
             )
-        return self._lend(memory)
-
-    def _lend(self, memory: Any) -> Loan:
-        loan = Loan(self._context, int(memory.device_pointer), memory.size)
-        loan.finaliser = weakref.finalize(loan, _keep, weakref.ref(self), loan.address, memory)
-        loan.finaliser.atexit = False
-        return loan
+        return Loan(self, memory)
 
     def give_back_idle(self, loan: Loan) -> None:
         """For memory that only the package has used, and has waited for.
 
         No spare is given up here, since freeing one would wait for every stream.
         """
-        _, _, (_, address, memory), _ = loan.finaliser.detach()
+        memory, loan.memory = loan.memory, None
         if not _is_on_the_host(memory):
-            self._spares[address] = memory, -1
+            self._spares[loan.address] = memory, -1
 
     def _allocate(self, nbytes: int) -> Any:
         """New memory from Numba, or None."""
         try:
-            return self._context.memalloc(nbytes)
+            return self.context.memalloc(nbytes)
         except CudaAPIError as error:
             if error.code != OUT_OF_MEMORY:
                 raise
         return None
 
     def _take_spare(self, nbytes: int) -> Any:
-        fitting = [
-            (memory.size, address)
-            for address, (memory, waits) in self._spares.copy().items()
-            if nbytes <= memory.size <= 2 * nbytes and waits < self._waits_ended
-        ]
-        return self._spares.pop(min(fitting)[1], (None,))[0] if fitting else None
+        """The smallest that is idle and has from `nbytes` to twice that, or None."""
+        best, limit = 0, 2 * nbytes + 1
+        for address, (memory, waits) in self._spares.copy().items():
+            if nbytes <= memory.size < limit and waits < self._waits_ended:
+                best, limit = address, memory.size
+        return self._spares.pop(best, (None,))[0]
 
     def _empty_cache(self) -> None:
         self._spares.clear()
@@ -135,8 +140,10 @@ class Results:
         free_numbas_garbage()
 
     def keep(self, address: int, memory: Any) -> None:
-        self._spares[address] = memory, self._waits_begun
-        self._give_up_extra_spares()
+        if not _is_on_the_host(memory):
+            self._spares[address] = memory, self._waits_begun
+            if memory.size > SMALLEST_ROOM or len(self._spares) > _MOST_SPARES:
+                self._give_up_extra_spares()
 
     def _give_up_extra_spares(self) -> None:
         total, limit = 0, max(self._limit(), self.last_export)
@@ -151,9 +158,3 @@ class Results:
 
 def _is_on_the_host(memory: Any) -> bool:
     return hasattr(memory, "host_pointer")
-
-
-def _keep(owner: "weakref.ref[Results]", address: int, memory: Any) -> None:
-    """A finaliser, which can run in the middle of any other method, and on any thread."""
-    if (results := owner()) is not None and not _is_on_the_host(memory):
-        results.keep(address, memory)

@@ -16,6 +16,7 @@ from .._base.interrupts import collect_garbage, uninterrupted, when_collected
 from .._base.sizes import format_size
 from .._compiler.link import tasks
 from .._compiler.link.tasks import Argument
+from .._compiler.link.units import version_of
 from .._compiler.values.arrays import host_array
 from .._compiler.values.handles import KernelArgument
 from . import PATIENCE_SECONDS, Entry, Ints, Located, Work
@@ -172,8 +173,8 @@ class HostAccess:
             values = [getattr(argument, "_handle", argument) for argument in args]
             uninterrupted(lambda: [task(i, *values) for i in range(n)])
             return
-        run = tasks.for_cpu(tasks.version_for(task, args))
-        words = np.array(tasks.as_words(args), np.int64)
+        kind = tasks.flatten(args, flat := list[int]())
+        run, words = tasks.for_cpu(version_of(task, kind)), np.array(flat, np.int64)
         if n <= _INDICES_AT_ONCE:
             run(0, n, words.ctypes.data)
             return

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numba import cuda
-from numba.cuda import syncwarp
 from plain_python import assert_agrees
 from test_collect import VECTOR, count_up
 from threads import assert_like_new, take_all_but
@@ -14,6 +13,7 @@ from gpualloc import collect
 
 pytestmark = pytest.mark.only("scatter")
 LENGTHS = np.array([2, 0, 40])
+syncwarp = getattr(cuda, "syncwarp", lambda: cuda.syncwarp())  # the simulator has none
 
 
 def _generator(i, out):

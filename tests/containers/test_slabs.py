@@ -6,6 +6,7 @@ from row_steps import APPEND, CLEAR, EXTEND, SLAB_ROWS, WRITE, Rows
 from threads import assert_like_new, free, run, take_all_but
 
 import gpualloc as ga
+from benchmarks.launch import to_host
 from gpualloc._containers.ragged import slabs
 
 pytestmark = pytest.mark.only("scatter")
@@ -159,3 +160,44 @@ def test_so_many_appends_that_every_rare_path_is_shared(h, crowd):
     assert [set(row) for row in rows[:5]] == [{1}, {2}, {1}, {1}, {2}]
     for i in range(crowd):
         assert rows[i + 5] == [x for k in range(i % 23) for x in ([k, -k] if k % 2 else [k] * 3)]
+
+
+def _write_then_append(i, r, out, lengths):
+    w = r.writer(i)
+    for k in range(lengths[i]):
+        w.append(_ITEMS[k])
+    w.close()
+    for k in range(lengths[i], 2 * lengths[i] if i % 3 == 0 else 0):
+        r.append(i, _ITEMS[k])
+
+
+_ITEMS = np.arange(600) % 100
+
+
+def _write_vectors(i, r, out, lengths):
+    w = r.writer(i)
+    for k in range(lengths[i]):
+        w.append((k, i, 0))
+    w.close()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "3i4"])
+def test_on_a_large_heap_few_rows_have_large_chunks_from_slabs(backend, strategy, dtype):
+    with ga.heap.init(backend=backend) as h:
+        for count in (31, 32, 100, 3000, 300_000)[: 3 if backend == "simulator" else 5]:
+            lengths = (
+                np.arange(count) * 7 % {"simulator": 9}.get(backend, 300 if count < 1e5 else 9)
+            )
+            r = ga.Ragged(h, count, dtype)
+            run(_write_vectors if dtype == "3i4" else _write_then_append, r, lengths)
+            lengths[::3] *= 1 if dtype == "3i4" else 2
+            offsets, values = map(to_host, r.to_csr())
+            places = np.arange(lengths.sum()) - np.repeat(offsets[:-1], lengths)
+            assert np.array_equal(np.diff(offsets), lengths)
+            assert np.array_equal(
+                *((values[:, 0], places) if dtype == "3i4" else (values, places % 100))
+            )
+            assert count < 32 or h.occupancy().live_blocks < 1 + count // 4
+            r.free()
+            h.check()
+            assert h.occupancy().live_blocks == 0

@@ -13,6 +13,7 @@ from .rows import (
     NO_SLABS,
     ONE_SHARD,
     SLABS,
+    SUPPLY,
     TABLE_SLOT,
     TWO_SHARDS,
     WRITERS,
@@ -273,6 +274,13 @@ _WRITERS = [
         whole_warp(write(0, 0) + write(2, 1), write(1, 0) + write(3, 0)),
         2,
         constants=_WARP_OF_TWO,
+    ),
+    race(
+        "warp-waits-for-roomy-chunks",
+        (),
+        whole_warp(write(0, 4), write(1, 0)) + apart(append(2)),
+        1,
+        constants=(*_WARP_OF_TWO, (SUPPLY, "narrow(plenty(h) - ", "2 or narrow(")),
     ),
     race(
         "warp-with-a-used-row",

@@ -39,24 +39,20 @@ def task(function: F) -> F:
     return function
 
 
-def version_for(function: Function, arguments: Iterable[Argument]) -> Function:
-    """A generic task's, for the heap among its arguments."""
-    for each in arguments if function in units.GENERIC else ():
-        if isinstance(each, KernelArgument):
-            return units.version_of(function, each._kind)
-    return function
-
-
-def as_words(arguments: Iterable[Argument]) -> list[int]:
-    words: list[int] = []
+def flatten(arguments: Iterable[Argument], words: list[int]) -> str:
+    """Add the arguments to `words`. Returns the kind of the heap among them, if there is one."""
+    kind = ""
     for argument in arguments:
-        if isinstance(argument, tuple):
+        if type(argument) is int:
+            words.append(argument)
+        elif isinstance(argument, tuple):
             words += argument
         elif isinstance(argument, KernelArgument):
             words += argument._words
+            kind = kind or argument._kind
         else:
-            words.append(argument)
-    return words
+            words.append(int(argument))
+    return kind
 
 
 def _maps(function: Function) -> bool:

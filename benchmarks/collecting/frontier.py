@@ -88,7 +88,11 @@ class Search:
 
     def captured(self, depth):
         """A function that replays the whole search. Each level's count is the next one's rows."""
-        stream, frontier, count = self._xp.cuda.Stream(True), self._frontiers[0], self._counts[:1]
+        stream, frontier, count = (
+            self._xp.cuda.Stream(non_blocking=True),
+            self._frontiers[0],
+            self._counts[:1],
+        )
         with stream:
             stream.begin_capture()
             self._begin()

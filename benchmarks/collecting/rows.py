@@ -29,18 +29,35 @@ def _lengths_given(keep):
     return scan
 
 
+def _filtering(keep):
+    """As Cheap, but row i has `lengths[i]` candidates."""
+
+    def scan(i, out, at, inputs):
+        lengths, numbers = inputs
+        for j in range(i, i + lengths[i]):
+            if numbers[j] < 1 << 28:
+                keep(out, at, j)
+                at += 1
+        return at
+
+    return scan
+
+
 def _shaped(make_lengths):
-    return lambda rows: (make_lengths(np.random.default_rng(0), rows).astype(np.int32),)
+    def make(rows):
+        lengths = make_lengths(rng := np.random.default_rng(0), rows).astype(np.int32)
+        return lengths, rng.integers(0, 1 << 30, rows + lengths.max(), np.int32)
+
+    return make
 
 
 def _one_huge_row(rng, rows):
-    return np.where(np.arange(rows) == rows // 3, rows, rng.integers(0, 8, rows))
+    return np.where(np.arange(rows) == rows // 3, rows, rng.integers(0, 32, rows))
 
 
 _SHAPES = {
-    "Flat": (10**7, lambda rng, rows: rng.integers(0, 4, rows)),
-    "Heavy tails": (1 << 20, lambda rng, rows: np.minimum(5 * rng.pareto(1.2, rows), 50_000)),
-    "Mostly empty": (10**7, lambda rng, rows: 40 * (rng.random(rows) < 0.01)),
+    "Heavy tails": (1 << 20, lambda rng, rows: np.minimum(20 * rng.pareto(1.2, rows), 50_000)),
+    "Mostly empty": (10**7, lambda rng, rows: 160 * (rng.random(rows) < 0.01)),
     "One huge row": (1 << 20, _one_huge_row),
     "Few long rows": (256, lambda rng, rows: rng.integers(0, 200_000, rows)),
 }
@@ -48,7 +65,12 @@ _PROGRAMS = row_programs.PROGRAMS | {
     f"Small, {rows:,} rows": (row_programs.small, rows, row_programs.small_input)
     for rows in row_programs.SMALL_ROWS
 }
-_PROGRAMS |= {name: (_lengths_given, n, _shaped(make)) for name, (n, make) in _SHAPES.items()}
+_PROGRAMS["Flat"] = (
+    _lengths_given,
+    10**7,
+    lambda n: (np.random.default_rng(0).integers(0, 4, n, np.int32),),
+)
+_PROGRAMS |= {name: (_filtering, n, _shaped(make)) for name, (n, make) in _SHAPES.items()}
 NAMES = tuple(_PROGRAMS)
 
 

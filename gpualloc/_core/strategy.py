@@ -37,6 +37,8 @@ caller must release before another thread may free the block.
 """
 plenty: Callable[[Handle], I32] = varying(lambda h: h.strategy.plenty)
 """A container may take 2 to this power of bytes before it needs them. It is 0 on a small heap."""
+is_young: Callable[[Handle], bool] = varying(lambda h: h.strategy.is_young)
+"""Whether the heap has so far grown to a small part of what it may take."""
 is_debug: Callable[[Handle], bool] = varying(lambda h: _yes if "debug" in h.kind else _no)
 
 
@@ -71,3 +73,4 @@ class Strategy(NamedTuple):
     may_serve: Function
     grab: Function = _grab_nothing
     plenty: Function = _no_plenty
+    is_young: Function = _no

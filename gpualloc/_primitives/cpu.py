@@ -139,5 +139,9 @@ def entropy(builder: Any) -> Any:
     return builder.trunc(builder.lshr(thread_number(builder), _I64(12)), _I32)
 
 
+def grid_threads(builder: Any) -> Any:
+    return _I64(0)
+
+
 def thread_number(builder: Any) -> Any:
     return call_external(builder, "PyThread_get_thread_ident", _I64)

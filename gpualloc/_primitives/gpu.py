@@ -1,5 +1,6 @@
 """The primitives as PTX instructions, for compute capability 7.5 and up."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
@@ -16,14 +17,17 @@ _ARITHMETIC = {"add": "add.u", "min": "min.u", "max": "max.u"}
 _ARITHMETIC |= {"float_add": "add.f", "signed_min": "min.s", "signed_max": "max.s"}
 
 
-def _ptx(builder: Any, text: str, result: Any, *args: Any) -> Any:
-    """One instruction that the compiler may not drop, copy or move across memory accesses."""
+def _ptx(builder: Any, text: str, result: Any, *args: Any, may_copy: bool = False) -> Any:
+    """One instruction that the compiler may not drop or move across memory accesses.
+
+    Unless it `may_copy` it, the compiler seldom unrolls a loop that has the instruction.
+    """
     outputs = () if isinstance(result, ir.VoidType) else getattr(result, "elements", [result])
     constraints = ["=" + _CONSTRAINT[output.width] for output in outputs]
     constraints += [_CONSTRAINT[arg.type.width] for arg in args] + ["~{memory}"]
     signature = ir.FunctionType(result, [arg.type for arg in args])
     assembly = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=True)
-    return builder.call(assembly, args, attrs=("convergent",))
+    return builder.call(assembly, args, attrs=() if may_copy else ("convergent",))
 
 
 def pointer(builder: Any, address: Any, kind: Any) -> Any:
@@ -74,7 +78,7 @@ def room_pointer(builder: Any, address: Any, kind: Any) -> Any:
 
 def read_pair(builder: Any, address: Any) -> list[Any]:
     text, pair = "ld.volatile.shared.v2.b64 {$0, $1}, [$2];", ir.LiteralStructType([_I64] * 2)
-    words = _ptx(builder, text, pair, builder.trunc(address, _I32))
+    words = _ptx(builder, text, pair, builder.trunc(address, _I32), may_copy=True)
     return [builder.extract_value(words, k) for k in range(2)]
 
 
@@ -88,7 +92,7 @@ def fence_in_warp(builder: Any) -> None:
 
 
 def prefetch(builder: Any, address: Any) -> None:
-    _ptx(builder, "ld.relaxed.cta.global.b32 $0, [$1];", _I32, address)
+    _ptx(builder, "prefetch.global.L2 [$0];", ir.VoidType(), address)
 
 
 def load_four(builder: Any, address: Any) -> list[Any]:
@@ -186,6 +190,13 @@ def thread_number(builder: Any) -> Any:
             place = builder.zext(_special_register(builder, f"{index}.{axis}"), _I64)
             number = builder.add(builder.mul(number, size), place)
     return number
+
+
+def grid_threads(builder: Any) -> Any:
+    sizes = (
+        _special_register(builder, f"{n}.{axis}") for n in ("nctaid", "ntid") for axis in "xyz"
+    )
+    return functools.reduce(builder.mul, (builder.zext(size, _I64) for size in sizes))
 
 
 def index_along_x(builder: Any) -> Any:

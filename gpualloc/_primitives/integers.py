@@ -37,6 +37,17 @@ def highest_bit(x: I32) -> I32:
     return (x & _MASK).bit_length() - 1
 
 
+def _emit_log2(_: Any, builder: Any, x: Any) -> Any:
+    zeros = builder.ctlz(builder.or_(x, _I64(1)), _ZERO_IS_UNDEFINED)
+    return builder.sub(_I32(63), builder.trunc(zeros, _I32))
+
+
+@instruction(_emit_log2)
+def log2(x: int) -> I32:
+    """Of 64 bits, rounded down, and 0 for 0."""
+    return (x | 1).bit_length() - 1
+
+
 @instruction(lambda _, builder, x, n: builder.shl(x, n))
 def shift_left(x: I32, n: I32) -> I32:
     """Shift left by `n`, which must be below 32."""

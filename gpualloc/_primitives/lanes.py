@@ -113,6 +113,12 @@ def entropy() -> I32:
 
 
 @_per_target
+def grid_threads() -> int:
+    """How many threads the caller's kernel has on a GPU, and elsewhere 0."""
+    return 0
+
+
+@_per_target
 def thread_number() -> int:
     """The caller's flat index in its grid, or on the CPU its `threading.get_ident()`."""
     return simulator.thread_number() if simulator.in_simulated_kernel() else threading.get_ident()

@@ -73,7 +73,7 @@ def store_bytes(address: int, width: int, value: int) -> None:
 
 @instruction(lambda target, builder, address: target.prefetch(builder, address))
 def prefetch(address: int) -> None:
-    """Start bringing the 32 bytes around a multiple of 4 into a GPU's nearest cache."""
+    """Start bringing the bytes at an address into the cache that all of a GPU shares."""
 
 
 def _on_stack(builder: Any, address: Any) -> Any:

@@ -14,6 +14,8 @@ from .hints import word_address
 from .layout import IN_REGION, NO_PAGE, Layout, growth_address, state_address, with_top
 from .states import RUN_TAIL, class_in
 
+_YOUTH_SHIFT = 6
+
 
 @device
 def malloc(h: Layout, nbytes: int, alignment: I32) -> int:
@@ -60,6 +62,11 @@ def _shortfall(h: Layout, length: I32, top: I32) -> I32:
 def _recent(h: Layout) -> Layout:
     """The handle with the top, or with an earlier one. That will do for a guess."""
     return with_top(h, top_in(load_cached(growth_address(h) + STATE)))
+
+
+@device
+def is_young(h: Layout) -> bool:
+    return _recent(h).top <= h.page_count >> _YOUTH_SHIFT
 
 
 @device

@@ -41,8 +41,9 @@ def test_with_a_stream_it_is_used_again_only_once_every_stream_has_moved_on(h):
     with kept_busy(independent_stream()):
         addresses = [first, *(_export_and_drop(r, stream=stream) for _ in range(4))]
     assert len(set(addresses)) == 5
-    h.trim()
-    assert len({_export_and_drop(r, stream=stream) for _ in range(100)}) <= 3
+    cuda.synchronize()
+    held = {_export_and_drop(r, stream=stream) for _ in range(10)}
+    assert {_export_and_drop(r, stream=stream) for _ in range(100)} <= held | {*addresses}
 
 
 @pytest.mark.parametrize("holder", ["array", "slice", "cupy", "cupy dlpack", "torch dlpack"])

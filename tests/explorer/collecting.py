@@ -48,6 +48,7 @@ class CollectScenario:
     slabs: int = 99
     """After this many, the heap refuses."""
     keeps_rows: bool = True
+    """If so, the result has offsets, and with an even number of rows their numbers too."""
     lanes: int = 2
     is_slow: bool = False
     """Whether `malloc` lasts until every other lane is waiting."""
@@ -174,10 +175,7 @@ class CollectWorld:
 
     def require_live(self, address, name):
         is_outside = self._rooms <= address < self._starts[-1]
-        is_record = name == "prefetch"  # it rounds down to a sector
-        if not (
-            is_outside or any(p - 16 * is_record <= address < p + n for p, n in self.live.items())
-        ):
+        if not (is_outside or any(p <= address < p + n for p, n in self.live.items())):
             raise Violation(f"{name} at offset {address - self.h.origin}, outside every live slab")
 
     def room(self):
@@ -197,12 +195,14 @@ class CollectWorld:
                     ctypes.memmove(
                         address, np.full(size // 4, out.row << 16 | k, np.int32).tobytes(), size
                     )
+                if size <= staging.LARGEST_STAGED:
+                    out = code.stage.spill_if_full(self.h, size, out)[0]
             out = code.groups.advance(self.h, self.job, size, out, False)
         self._end_launch(1)
         code.ordering.add_up(thread, self.job, size, self._tray)
         self._end_launch(2)
         code.packing.pack(
-            thread, len(self.machine.lanes), self.h.origin, self.job, *self._targets()
+            thread, len(self.machine.lanes), 1, self.h.origin, self.job, *self._targets()
         )
         self._end_launch(3)
         if thread < code.ending.THREADS_A_SHARD << self.scenario.shards_shift:
@@ -219,13 +219,15 @@ class CollectWorld:
             self.columns.make_form,
         )
         words = [values, make_form(0, size // 4, 4, 4, 4, 0)]
-        if self.scenario.keeps_rows:
+        if has_rows := self.scenario.keeps_rows and len(self.scenario.lengths) % 2 == 0:
             words += rows, make_form(0, 1, 8, 8, 0, self.columns.IS_ROW)
         into = self.columns.Columns(
             len(words) // 2, self.scenario.keeps_rows, *(words + [0] * 12)[:12]
         )
         offsets *= self.scenario.keeps_rows
-        return self.code.packing.Target(0, self.total, self.total, offsets, 8, *item), into
+        return self.code.packing.Target(
+            0, self.total, self.total, offsets, 8, not has_rows, *item
+        ), into
 
     def _end_launch(self, number):
         self.ended += 1
@@ -269,6 +271,8 @@ class CollectWorld:
         if trouble not in (0, self.report.LOST_ITEMS * self.was_refused):
             raise Violation(f"the call failed with the code {trouble}")
         wanted = list(zip(self._results, (self.right_offsets, self.rows, self.items), strict=True))
-        for address, right in [] if trouble else wanted[0 if self.scenario.keeps_rows else 2 :]:
+        if not self.scenario.keeps_rows or len(self.scenario.lengths) % 2:
+            del wanted[1 if self.scenario.keeps_rows else 0 : 2]
+        for address, right in [] if trouble else wanted:
             if ctypes.string_at(address, right.nbytes) != right.tobytes():
                 raise Violation("the result is wrong")

@@ -41,7 +41,9 @@ def _supplied_primitives(has_locks, plain_steps):
         "_primitives.instruction": vars(instruction),
         "_primitives.words": vars(words) | {n: machine.plain(vars(words)[n]) for n in stepped},
         "_compiler.values.bulk": vars(bulk),
-        "_compiler.link.registry": dict.fromkeys(("device", "large", "rare", "pinned"), _unchanged),
+        "_compiler.link.registry": dict.fromkeys(
+            ("device", "large", "rare", "solitary", "pinned"), _unchanged
+        ),
         "_compiler.link.generic": {
             "generic": _unchanged,
             "varying": lambda choose: lambda h, *args: choose(h)(h, *args),

@@ -110,9 +110,11 @@ class _Item(Role):
 
     def simulate(self, container: Any, value: Any, what: str, proceed: Proceed) -> Any:
         element = self._element(container._kernel_type)
-        return self.simulate_put(simulated.simulated_value(value, element, what), proceed)
+        return self.simulate_put(
+            container, simulated.simulated_value(value, element, what), proceed
+        )
 
-    def simulate_put(self, value: Any, proceed: Proceed) -> Any:
+    def simulate_put(self, container: Any, value: Any, proceed: Proceed) -> Any:
         return simulated.simulated_put(proceed(), value)
 
 
@@ -125,9 +127,9 @@ class _BufferedItem(_Item):
             builder, proceed(builder.load(_on_the_stack(builder, pieces, 8)))
         )
 
-    def simulate_put(self, value: Any, proceed: Proceed) -> Any:
+    def simulate_put(self, container: Any, value: Any, proceed: Proceed) -> Any:
         if value.nbytes not in BUFFERED_ITEMSIZES:
-            return super().simulate_put(value, lambda: proceed(0))
+            return super().simulate_put(container, value, lambda: proceed(0))
         return proceed(int.from_bytes(value.tobytes(), "little", signed=value.nbytes == 8)) != 0
 
 
@@ -144,11 +146,14 @@ class _StagedItem(_Item):
             builder.store(
                 piece, target_of(context).room_pointer(builder, there, piece.type), alignment
             )
+        site.call("_staged")
         return cgutils.true_bit
 
-    def simulate_put(self, value: Any, proceed: Proceed) -> Any:
+    def simulate_put(self, container: Any, value: Any, proceed: Proceed) -> Any:
         if address := proceed():
             ctypes.memmove(address, value.tobytes(), value.nbytes)
+        if value.nbytes <= LARGEST_STAGED:
+            container._staged()
         return address != 0
 
 
@@ -160,7 +165,7 @@ class _Key(_Item):
         nbytes = size_of(site.context, site.kind.columns[0]).constant
         return proceed(site.builder.ptrtoint(_on_the_stack(site.builder, pieces, nbytes), _I64))
 
-    def simulate_put(self, value: Any, proceed: Proceed) -> Any:
+    def simulate_put(self, container: Any, value: Any, proceed: Proceed) -> Any:
         words = np.frombuffer(value.tobytes() + bytes(-value.nbytes % 8), np.int64)
         return proceed(words.ctypes.data)
 
@@ -218,7 +223,9 @@ class _EachItem(_Items):
         return builder.load(all_taken)
 
     def simulate_put(self, container: Any, values: Any, lost: int, proceed: Proceed) -> Any:
-        taken = [self._item.simulate_put(values[k, ...], proceed) for k in range(len(values))]
+        taken = [
+            self._item.simulate_put(container, values[k, ...], proceed) for k in range(len(values))
+        ]
         if lost:
             container._lose(lost)
         return all(taken) and not lost
@@ -272,7 +279,8 @@ EachItem = Annotated[Any, _EachItem(_BufferedItem())]
 """A sequence, for each of whose items the work runs, as for a `BufferedItem`. The container's
 method `_lose` is told of the items that the sequence has lost."""
 StagedItem = Annotated[Any, _StagedItem()]
-"""As `Item`, but with zeros for padding. Up to LARGEST_STAGED bytes, the address is in a room."""
+"""As `Item`, but with zeros for padding. Up to LARGEST_STAGED bytes, the address is in a room,
+and the container's method `_staged` is called afterwards."""
 EachStagedItem = Annotated[Any, _EachItem(_StagedItem())]
 Block = Annotated[Any, _Block()]
 """A list or a heap array to take over. The work gets whether it is a list, its address, and an

@@ -158,6 +158,12 @@ def rare(function: F, max_copies: int = 4) -> F:
     return large(function, max_copies)
 
 
+def solitary(function: F) -> F:
+    """As `rare`, for a function with no collective, which is never inlined."""
+    units.SOLITARY.add(function)
+    return rare(function, max_copies=0)
+
+
 def call(context: Any, builder: Any, function: Callable[..., Any], args: Any) -> Any:
     """Emit a call of a device function."""
     if not units.is_linked(function):

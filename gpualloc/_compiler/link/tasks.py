@@ -25,6 +25,8 @@ from .signatures import Function, signature_of, unpack, word_count
 THREADS_PER_BLOCK = 256
 Argument = int | tuple[int, ...] | KernelArgument
 TASKS: list[Function] = []
+MOST_REGISTERS: dict[Function, int] = {}
+"""For the tasks whose rare paths would else leave a GPU too few warps to hide its loads."""
 _I64 = ir.IntType(64)
 
 
@@ -119,6 +121,7 @@ def for_gpu(function: Function, capability: tuple[int, int]) -> tuple[bytes, str
     @gpu_units.own_code()
     def make() -> bytes:
         options = {"entry_name": name, "lto": lto, "nvvm_options": {"opt": 3}}
+        options["max_registers"] = MOST_REGISTERS.get(function)
         library = cuda_target.target_context.codegen().create_library(name, **options)
         kind = ir.FunctionType(ir.VoidType(), [_I64] * (1 + _word_total(function)))
         entry = ir.Function(library.create_ir_module(name), kind, name)
@@ -133,7 +136,7 @@ def for_gpu(function: Function, capability: tuple[int, int]) -> tuple[bytes, str
         return bytes(library.get_cubin(gpu_units.architecture(capability)).code)
 
     compilers = gpu_units.identify("nvJitLink") if lto else gpu_units.identify()
-    return cached(("cubin", name, capability, compilers), make), name
+    return cached(("cubin", name, capability, compilers, MOST_REGISTERS.get(function)), make), name
 
 
 def room_of(nbytes: int, threads: int = THREADS_PER_BLOCK) -> Callable[[], int]:

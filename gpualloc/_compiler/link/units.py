@@ -32,6 +32,8 @@ MAX_COPIES: dict[Function, int] = {}
 """For each large function, how many calls of it a kernel may have and still inline them all."""
 APART: set[Function] = set()
 """The large functions that a GPU's kernels link as finished machine code."""
+SOLITARY: set[Function] = set()
+"""Those that have no collective, so that a loop which calls one can be unrolled."""
 HANDLES: dict[str, Any] = {}
 """The class of handle of each kind of heap."""
 GENERIC: dict[Function, Callable[[Any], Function] | None] = {}
@@ -86,7 +88,7 @@ def declare(module: Any, function: Function) -> Any:
         ir.VoidType() if result == types.none else llvm_type(result), map(llvm_type, signature.args)
     )
     declared = cgutils.get_or_insert_function(module, kind, SYMBOLS[function])
-    if module.triple.startswith("nvptx"):
+    if module.triple.startswith("nvptx") and function not in SOLITARY:
         declared.attributes.add("convergent")  # it may hold collectives
     return declared
 

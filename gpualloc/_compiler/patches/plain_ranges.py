@@ -1,4 +1,4 @@
-"""Makes `for ... in range(...)` cheaper in a GPU's function that uses a container.
+"""Makes `for ... in range(...)` cheaper in a GPU's function that is given `collect`'s `out`.
 
 Numba steps a range only if it has not ended, and NVVM keeps that test as several instructions in
 each turn. Stepping it always does no harm, and leaves a loop that NVVM can count.
@@ -12,6 +12,7 @@ from numba.core.typing import signature
 from ..declare.flow import Rewriter, has_part, operation_of
 from ..declare.types import ContainerType
 from ..link.registry import define
+from ..link.signatures import targets_gpu
 from .rewriting import after_inference
 
 
@@ -35,14 +36,16 @@ define(
 )
 
 
+def _stages_items(kind: Any) -> bool:
+    return isinstance(kind, ContainerType) and "_staged" in kind.methods
+
+
 @after_inference
 class _StepRangesAlways:
     def __init__(self, state: Any) -> None:
         self._state = state
-        self._applies = type(state.typingctx).__module__.startswith("numba.cuda") and any(
-            has_part(kind, lambda part: isinstance(part, ContainerType))
-            for kind in set(state.typemap.values())
-        )
+        is_ours = any(has_part(kind, _stages_items) for kind in state.args)
+        self._applies = is_ours and targets_gpu(state.typingctx)
 
     def match(self, function: Any, block: Any, typemap: Any, call_types: Any) -> bool:
         for statement in block.body if self._applies else ():

@@ -47,6 +47,7 @@ def _from_numba(given: Any, name: str) -> GpuArray:
     return GpuArray(int(given.gpu_data.device_pointer), given.shape, given.strides, given.dtype)
 
 
+_KNOWN_TO_TORCH = {np.dtype(each).name for each in "?bBhHiIlLefdFD"}
 _TORCH_DTYPES: dict[Any, np.dtype[Any]] = {}
 
 
@@ -57,7 +58,7 @@ def _from_torch(given: Any, name: str) -> GpuArray | None:
         raise ValueError(f"{name} is a lazy conjugate; call its resolve_conj() and resolve_neg()")
     if (dtype := _TORCH_DTYPES.get(given.dtype)) is None:
         text = str(given.dtype).removeprefix("torch.")
-        if text not in np.sctypeDict:
+        if text not in _KNOWN_TO_TORCH:
             raise TypeError(f"{name} holds {given.dtype}, which Numba's kernels cannot use")
         dtype = _TORCH_DTYPES[given.dtype] = np.dtype(text)
     strides = tuple([each * dtype.itemsize for each in given.stride()])

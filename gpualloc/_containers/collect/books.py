@@ -16,7 +16,15 @@ from ..._compiler.link.registry import device
 from ..._core.handle import GRANULE
 from ..._primitives.atomics import cas_relaxed, store_relaxed
 from ..._primitives.instruction import I32
-from ..._primitives.integers import highest_bit, narrow, scramble, shift_left, smaller, wide_product
+from ..._primitives.integers import (
+    highest_bit,
+    log2,
+    narrow,
+    scramble,
+    shift_left,
+    smaller,
+    wide_product,
+)
 from ..._primitives.lanes import warp_size
 from ..._primitives.words import load
 
@@ -91,12 +99,6 @@ def rows_asked(job: Job) -> int:
 
 
 @device
-def log2(x: int) -> I32:
-    """Rounded down, and 0 for 0."""
-    return narrow(highest_bit(x >> 31) + 31) if x >> 31 != 0 else highest_bit(x | 1)
-
-
-@device
 def shape_of(job: Job, rows: int) -> Shape:
     """A number of rows that is not allowed counts as 0."""
     rows = rows if 0 <= rows <= job.rows else 0
@@ -109,7 +111,8 @@ def shape_of(job: Job, rows: int) -> Shape:
 @device
 def group_of(shards_shift: I32, shard: I32, index: int) -> int:
     """A shard's group at this index. Rounds are turned, so that no period favours one shard."""
-    return index << shards_shift | shard - scramble(index) & shift_left(1, shards_shift) - 1
+    turned = narrow(shard - scramble(index) & shift_left(1, shards_shift) - 1)
+    return index << shards_shift | wide_product(turned, 1)
 
 
 @device
@@ -128,7 +131,7 @@ def entry_address(books: int, shards_shift: I32, group: int) -> int:
 
 @device
 def as_offset(origin: int, address: int) -> int:
-    return (address - origin) // GRANULE << OFFSET_SHIFT
+    return address - origin << OFFSET_SHIFT - highest_bit(GRANULE)
 
 
 @device

@@ -7,16 +7,18 @@ from ..._core.operations import INT64_MAX
 from ..._engine.engine import HeapArgument
 from ..._engine.incidents import misuse_of
 from ..._memory import Access
+from ..._primitives.integers import log2
+from ..exports.columns import copied_bytes
 from ..exports.destinations import Destination, NewArrays, UsersArrays
 from . import books, stage
 from .books import Job
 from .ending import THREADS_A_SHARD, end_call
 from .ordering import add_up
-from .packing import Target, pack
+from .packing import MOST_TURNS_SHIFT, Target, pack
 from .running import TUNE, Runner, plan_for
 
-_PACKERS_A_PROCESSOR, _BYTES_A_PACKER = 256, 4096
-"""A *packer* is a warp of `pack`. With more groups than this, each takes several."""
+_BYTES_A_TURN, _WARPS_A_PROCESSOR, _FEWEST_WARPS_SHIFT = 4096, 32, 14
+"""They size the grid of `pack`, which is right with any."""
 
 
 class Call:
@@ -45,17 +47,20 @@ class Call:
     def _pack(self, to: Destination, fewest: int, most: int, likely: int, count: int = 0) -> None:
         """Pack the items and end the call, if there are from `fewest` to `most`."""
         memory, job, offsets = self._memory, self._job, to.offsets
-        warps = max(self._most_groups, likely * self._item[0] // _BYTES_A_PACKER, 1)
-        if memory.lanes > 1:
-            warps = min(
-                warps,
-                memory.processors
-                * (8 if job.rows_address else TUNE.get("packers", _PACKERS_A_PROCESSOR)),
+        groups, size = self._most_groups, self._item[0]
+        turns, shift = max(groups, likely * size // _BYTES_A_TURN, 1), 0
+        if job.rows_address:
+            turns = min(turns, memory.processors * _WARPS_A_PROCESSOR)
+        elif turns < 2 * groups:
+            shift = min(log2(turns >> TUNE.get("turns", _FEWEST_WARPS_SHIFT)), MOST_TURNS_SHIFT)
+        threads = min((turns - 1 >> shift) + 1, 1 << 22) * memory.lanes
+        words, origin = to.words, self._h._handle.origin
+        is_plain = len(words) == 2 and copied_bytes(words[1]) >= 4
+        for columns in to.launches(words):
+            target = Target(
+                fewest, most, to.capacity, offsets, to.offset_bytes, is_plain, *self._item
             )
-        threads = min(warps, 1 << 20) * memory.lanes
-        for columns in to.launches(to.words):
-            target = Target(fewest, most, to.capacity, offsets, to.offset_bytes, *self._item)
-            memory.each(pack, threads, threads, self._h._handle.origin, job, target, columns)
+            memory.each(pack, threads, threads, shift, origin, job, target, columns)
             offsets = 0
         self._end(fewest, to.capacity if count else most, count)
 

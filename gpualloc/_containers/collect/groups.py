@@ -167,7 +167,8 @@ def _file_group(h: Handle, job: Job, room: int, itemsize: int, flags: I32) -> in
     if chunks > MOST_CHUNKS:
         _check_rows(job, room, chunks)
     if (flags != 0) & (read32(room + HAS_FAILED) == 0):
-        record = supply.cut(h, shard, head_bytes(flags) + tails * itemsize)
+        supply.prepare(h, shard, head_bytes(flags) + tails * itemsize)
+        record = supply.cut(h.origin, shard, head_bytes(flags) + tails * itemsize)
     directory, items = supply.directory_of(shard), chunks * stage.chunk_items(itemsize) + tails
     if (directory == 0) | (flags != 0) & (record == 0):
         write32(room + HAS_FAILED, 1)

@@ -9,7 +9,7 @@ from ..._core import report
 from ..._core.together import from_lane, running_sum
 from ..._primitives.atomics import fetch_add_acq_rel, load_relaxed, store_relaxed
 from ..._primitives.instruction import I32
-from ..._primitives.integers import shift_left, smaller
+from ..._primitives.integers import log2, shift_left, smaller
 from ..._primitives.lanes import WHOLE_WARP, lane_number, sync_lanes, warp_size
 from ..._primitives.words import load, store
 from . import books
@@ -26,7 +26,7 @@ def spans_of(groups: int) -> int:
 @device
 def team_shift(total: int, itemsize: int, groups: int) -> I32:
     """A *team* of warps packs each group. It is larger the more bytes a group has on average."""
-    shift = books.log2(total * itemsize >> _TEAM_BYTES_SHIFT + books.log2(groups))
+    shift = log2(total * itemsize >> _TEAM_BYTES_SHIFT + log2(groups))
     return smaller(shift, _LARGEST_TEAM_SHIFT) if warp_size() > 1 else 0
 
 

@@ -16,9 +16,10 @@ from ..._compiler.values.launch_arguments import LaunchArguments, Recipe, type_f
 from ..._engine.engine import HeapArgument
 from ..._memory import Access
 from ..._memory.host import cpu_threads
+from ..._primitives.integers import log2
 from ..exports.destinations import not_on_the_gpu
 from ..exports.inputs import on_the_host
-from .books import GPU_SHARDS_SHIFT, Job, log2
+from .books import GPU_SHARDS_SHIFT, Job
 from .groups import THREADS_PER_BLOCK
 
 _WARPS_PER_BLOCK = THREADS_PER_BLOCK // 32

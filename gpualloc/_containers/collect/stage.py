@@ -15,7 +15,7 @@ A large item is not staged, and is a chunk by itself.
 from typing import NamedTuple
 
 from ..._compiler.link.generic import generic
-from ..._compiler.link.registry import device
+from ..._compiler.link.registry import device, solitary
 from ..._core import report
 from ..._core.handle import Handle
 from ..._primitives.instruction import I32
@@ -102,25 +102,35 @@ def _since(number: I32, first: I32) -> I32:
     return (number - first + (1 << 31) & 0xFFFF_FFFF) - (1 << 31)
 
 
-@generic
-def _add_segment(h: Handle, room: int, number: I32, nbytes: I32) -> None:
+@device
+def _capacity(number: I32, nbytes: I32) -> I32:
     """Segments grow quickly to the usual size, and then with the warp's number of chunks."""
     usual = max(smaller(number, divide(_USUAL_SEGMENT, nbytes)), GROUP_ROWS)
-    capacity = smaller(max(usual, shift_right(number, 4)), divide(_LARGEST_SEGMENT, nbytes))
-    capacity = narrow(max(capacity, 1))
-    before = narrow(4 * capacity + DESCRIPTOR_BYTES)  # with room to align the base
-    start = supply.cut(h, read(room + SHARD), before + DESCRIPTOR_BYTES + capacity * nbytes)
+    return max(smaller(max(usual, shift_right(number, 4)), divide(_LARGEST_SEGMENT, nbytes)), 1)
+
+
+@device
+def _segment_bytes(number: I32, nbytes: I32) -> I32:
+    """With room to align the base."""
+    return _capacity(number, nbytes) * (4 + nbytes) + 2 * DESCRIPTOR_BYTES
+
+
+@device
+def _add_segment(origin: int, room: int, number: I32, nbytes: I32) -> None:
+    start = supply.cut(origin, read(room + SHARD), _segment_bytes(number, nbytes))
     if start == 0:
         write32(room + HAS_FAILED, 1)
         return
-    base, previous = start + before & -DESCRIPTOR_BYTES, read_pair(room + SEGMENT)
+    capacity, previous = _capacity(number, nbytes), read_pair(room + SEGMENT)
+    base = start + 4 * capacity + DESCRIPTOR_BYTES & -DESCRIPTOR_BYTES
     store_pair(base, previous[0], previous[1])
     fence_in_warp()  # a lane that sees this segment may need the one before
     write_pair(room + SEGMENT, base, capacity << 32 | number & 0xFFFF_FFFF)
 
 
-@generic
-def _find_place(h: Handle, room: int, number: I32, nbytes: I32) -> tuple[int, I32]:
+@solitary
+@device
+def _find_place(origin: int, room: int, number: I32, nbytes: I32) -> tuple[int, I32]:
     """The base of a chunk's segment, or 0, and its index there.
 
     The lane with the first number that has no place adds a segment, and later ones wait for it.
@@ -128,7 +138,7 @@ def _find_place(h: Handle, room: int, number: I32, nbytes: I32) -> tuple[int, I3
     base, word = read_pair(room + SEGMENT)
     # The first try stands apart. A lane that enters a loop which waits is left behind by its warp.
     if (_since(number, word) == narrow(word >> 32)) & (read32(room + HAS_FAILED) == 0):
-        _add_segment(h, room, number, nbytes)
+        _add_segment(origin, room, number, nbytes)
     base, word = read_pair(room + SEGMENT)
     index, patience = _since(number, word), narrow(_PATIENCE)
     while index >= narrow(word >> 32):
@@ -136,7 +146,7 @@ def _find_place(h: Handle, room: int, number: I32, nbytes: I32) -> tuple[int, I3
             write32(room + HAS_FAILED, 1)
             return 0, narrow(0)
         if index == narrow(word >> 32):
-            _add_segment(h, room, number, nbytes)
+            _add_segment(origin, room, number, nbytes)
         else:
             pause()
         base, word = read_pair(room + SEGMENT)
@@ -157,7 +167,8 @@ def _new_chunk(h: Handle, lane: int, nbytes: I32) -> int:
     base, word = read_pair(room + SEGMENT)
     index = _since(number, word)
     if not 0 <= index < narrow(word >> 32):
-        base, index = _find_place(h, room, number, nbytes)
+        supply.prepare(h, read(room + SHARD), _segment_bytes(number, nbytes))
+        base, index = _find_place(h.origin, room, number, nbytes)
         if base == 0:
             return 0
     store_bytes(tag_address(base, index), 4, tag & 0xFFFF_FFFF)
@@ -167,18 +178,24 @@ def _new_chunk(h: Handle, lane: int, nbytes: I32) -> int:
 @generic
 def append(h: Handle, itemsize: int, out: State) -> tuple[State, int]:
     """Returns where the item belongs: in the stage, or for a large one in the heap or at 0."""
-    nbytes, cursor = chunk_bytes(itemsize), out.cursor
     if itemsize > LARGEST_STAGED:
-        return State(out.row, cursor, out.end, out.length + 1), _new_chunk(h, cursor, nbytes)
-    if narrow(cursor) == narrow(out.end):
-        cursor = out.end - staged_bytes(itemsize)
-        chunk, unit = _new_chunk(h, cursor, nbytes), widest_unit(nbytes)
-        if chunk != 0:
-            at = narrow(0)
-            while at < nbytes:
-                move_out(chunk + at, cursor + at, unit)
-                at = narrow(at + unit)
-    return State(out.row, cursor + itemsize, out.end, out.length + 1), cursor
+        chunk = _new_chunk(h, out.cursor, itemsize)
+        return State(out.row, out.cursor, out.end, out.length + 1), chunk
+    return State(out.row, out.cursor + itemsize, out.end, out.length + 1), out.cursor
+
+
+@generic
+def spill_if_full(h: Handle, itemsize: int, out: State) -> tuple[State, int]:
+    """After an item has been staged."""
+    if narrow(out.cursor) != narrow(out.end):
+        return out, 0
+    start, nbytes = out.end - staged_bytes(itemsize), chunk_bytes(itemsize)
+    chunk, unit, at = _new_chunk(h, start, nbytes), widest_unit(nbytes), narrow(0)
+    if chunk != 0:
+        while at < nbytes:
+            move_out(chunk + at, start + at, unit)
+            at = narrow(at + unit)
+    return State(out.row, start, out.end, out.length), 0
 
 
 @generic

@@ -20,7 +20,7 @@ from ..._primitives.atomics import (
     store_release,
 )
 from ..._primitives.instruction import I32
-from ..._primitives.integers import narrow, shift_right, wide_product
+from ..._primitives.integers import divide, narrow, shift_right, wide_product
 from ..._primitives.lanes import pause, warp_size
 from ..._primitives.words import load, store
 from . import books
@@ -107,15 +107,22 @@ rare(serve, max_copies=0)
 
 
 @generic
-def cut(h: Handle, shard: int, nbytes: I32) -> int:
+def prepare(h: Handle, shard: int, nbytes: I32) -> None:
+    """Before a cut. On the CPU, it brings a slab if that is needed."""
+    is_alone = warp_size() == 1 and load(shard + IS_FULL) == 0
+    if is_alone and _left(load(shard + CURSOR)) * GRANULE < nbytes:
+        store(shard + CURSOR, -1)
+        serve(h, shard)
+
+
+@device
+def cut(origin: int, shard: int, nbytes: I32) -> int:
     """The address of new memory, or 0. After a 0 a warp must not ask again, or the cursor wraps."""
-    granules, patience = narrow((nbytes + GRANULE - 1) // GRANULE), narrow(_PATIENCE)
+    granules, patience = divide(nbytes + GRANULE - 1, GRANULE), narrow(_PATIENCE)
     while True:
         word = fetch_add_consume(shard + CURSOR, wide_product(granules, _ONE_GRANULE))
         if _left(word) >= granules:
-            return books.address_in(h.origin, word)
-        if warp_size() == 1:
-            serve(h, shard)
+            return books.address_in(origin, word)
         while _left(load_relaxed(shard + CURSOR)) < 0:
             if (load_relaxed(shard + IS_FULL) != 0) | (patience == 0):
                 return 0

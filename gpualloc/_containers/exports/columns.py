@@ -80,6 +80,15 @@ def note_count(origin: int, count: int, total: int, capacity: int) -> None:
 
 
 @device
+def store_index(array: int, width: I32, k: int, value: int) -> None:
+    """In an array of int64 or int32."""
+    if width == 8:
+        store(array + 8 * k, value)
+    else:
+        store_bytes(array + 4 * k, 4, value)
+
+
+@device
 def set_run(
     room: int, k: I32, place: int, capacity: int, offset: I32, items: I32, row: I32
 ) -> None:

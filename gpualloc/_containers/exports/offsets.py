@@ -12,9 +12,9 @@ from ..._core import report
 from ..._core.together import running_sum
 from ..._memory import Access
 from ..._primitives.atomics import fetch_add_relaxed, store_relaxed
-from ..._primitives.words import load, store, store_bytes
+from ..._primitives.words import load, store
 from ..ragged import chunks, slabs
-from .columns import note_count
+from .columns import note_count, store_index
 
 _GROUPS, _SPANS_IN_A_GROUP = 64, 128
 _SPANS = _GROUPS * _SPANS_IN_A_GROUP
@@ -89,7 +89,7 @@ def conclude(
 @device
 def write_length(row: int, table: Table, lengths: int, width: int) -> None:
     length = chunks.length_at_rest(table.address, table.rows, table.itemsize, row)
-    store_bytes(lengths + width * row, width, length)
+    store_index(lengths, width, row, length)
     if load(chunks.tip_address(table.address, row)) & chunks.OPEN:
         report.note(table.origin, report.MISUSE, report.OPEN_WRITER, row, 0)
 
@@ -97,7 +97,7 @@ def write_length(row: int, table: Table, lengths: int, width: int) -> None:
 @task
 @device
 def write_offset(k: int, offsets: int, target: int, width: int, most: int) -> None:
-    store_bytes(target + width * k, width, min(load(offsets + 8 * k), most))
+    store_index(target, width, k, min(load(offsets + 8 * k), most))
 
 
 @task

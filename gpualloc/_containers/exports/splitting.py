@@ -4,7 +4,7 @@ from ..._compiler.link.registry import device
 from ..._compiler.link.tasks import room_of, task
 from ..._primitives.integers import narrow
 from ..._primitives.lanes import WHOLE_WARP, lane_number, sync_lanes, warp_size
-from ..._primitives.words import load, store_bytes
+from ..._primitives.words import load
 from . import columns
 from .columns import Columns
 
@@ -49,5 +49,5 @@ def write_rows(thread: int, offsets: int, rows: int, most: int, target: int, wid
         high = row_of(offsets, row, rows, end - 1) + 1
         while item < end:
             row = row_of(offsets, row, high, item)
-            store_bytes(target + width * item, width, row)
+            columns.store_index(target, width, item, row)
             item += warp_size()

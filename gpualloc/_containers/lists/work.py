@@ -21,7 +21,8 @@ from ..._compiler.values.bulk import shared_copy
 from ..._core import report
 from ..._core.handle import GRANULE, Handle
 from ..._core.operations import free, times
-from ..._core.strategy import block_size, may_serve, try_malloc
+from ..._core.strategy import block_size, is_young, may_serve, try_malloc
+from ..._primitives.lanes import grid_threads
 from ..._primitives.words import load, store
 from .moves import rotate, swap_bytes
 
@@ -31,6 +32,7 @@ SEAL, DATA, LENGTH, _CAPACITY, LOST, ITEM_TYPE = range(-BEFORE, HEADER_BYTES - B
 _SEAL_PATTERN = 0x5EA1_7C39_A6D4_1B87
 _FIRST_BYTES, _SECOND_BYTES = 64, 256
 """The smallest sizes of a list's first two blocks. Growing is slow, so 128 is skipped."""
+_FEW_THREADS, _ROOMY_BYTES = 1 << 17, 512
 _copy_granules = shared_copy(GRANULE)
 
 
@@ -101,13 +103,23 @@ def make_list(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
 
 
 @generic
+def _first_capacity(h: Handle, itemsize: int) -> int:
+    """A warp stops whenever one of its lists grows, and a few warps cannot hide those stops.
+
+    So their lists start larger, but only while that memory is nothing to the heap.
+    """
+    is_roomy = 0 < grid_threads() <= _FEW_THREADS and is_young(h)
+    return _ROOMY_BYTES // itemsize if is_roomy else _FIRST_BYTES // itemsize
+
+
+@generic
 def new_list(h: Handle, itemsize: int, fingerprint: int) -> int:
-    return make_list(h, itemsize, fingerprint, _FIRST_BYTES // itemsize)
+    return make_list(h, itemsize, fingerprint, _first_capacity(h, itemsize))
 
 
 @generic
 def new_list_with_room(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
-    wanted = capacity if capacity != 0 else _FIRST_BYTES // itemsize
+    wanted = capacity if capacity != 0 else _first_capacity(h, itemsize)
     address = make_list(h, itemsize, fingerprint, wanted)
     if address == 0 or capacity == 0 or load(address + DATA) != 0:
         return address

@@ -138,7 +138,8 @@ def _is_shared(limit: int, itemsize: int) -> bool:
 
 @device
 def _room_after(origin: int, link: int, address: int, itemsize: int) -> I32:
-    end = chunks.address_in(origin, link) + chunks.chunk_bytes(code_in(link) & chunks.SIZE_MASK)
+    end = chunks.address_in(pinned(origin), link)
+    end += chunks.chunk_bytes(code_in(link) & chunks.SIZE_MASK)
     return divide(narrow(end - address), itemsize)
 
 
@@ -167,7 +168,7 @@ def _first_chunks(h: Handle, table: int, rows: int, row: int, size: I32, is_want
     if warp & lanes_below() == 0 and load_cached(table + chunks.SPARSE) == 0:
         link = slabs.cut(table, slabs.home_of(rows, row), size + _WARP_SHIFT)
         if (link == 0) & is_roomy:
-            link = seek_for_warp(h, table, rows, row, size + _WARP_SHIFT)
+            link = seek_for_warp(pinned(h), table, rows, row, size + _WARP_SHIFT)
         elif link == 0:  # that shard is waiting for a slab
             link = slabs.cut(table, slabs.home_of(rows, row + _FAR_ROWS), size + _WARP_SHIFT)
     sync_lanes(warp)
@@ -198,11 +199,12 @@ def writer_open(h: Handle, table: int, rows: int, itemsize: int, row: int) -> St
         tip = fetch_or_relaxed(chunks.tip_address(table, row), OPEN)
         if tip & OPEN:
             report.note(h.origin, report.MISUSE, report.BUSY_ROW, row, 0)
-    size = least_size(h, rows)
-    room = chunks.slab_capacity(size, itemsize)
-    link = _first_chunks(h, table, rows, row, size, (tip == 0) & (home > 0) & (room != 0))
+    size = least_size(pinned(h), pinned(rows))
+    fits = chunks.slab_capacity(size, itemsize) != 0
+    link = _first_chunks(h, table, rows, row, size, (tip == 0) & (home > 0) & fits)
     if tip == 0:
-        room = room if link != 0 else narrow(0)
+        link, home = pinned((link, home))
+        room = chunks.slab_capacity(code_in(link), itemsize) if link != 0 else narrow(0)
         if not is_buffered(itemsize):
             chains.write_header(h.origin, link, 0, 0)
         end, limit = wide_product(room, 1), chains.first_item(h.origin, link) + room * itemsize
@@ -257,7 +259,7 @@ def next_chunk(h: Handle, table: int, rows: int, itemsize: int, w: State) -> tup
     """A header of one word shares its granule with the first items, and is stored with them."""
     h, table, rows, row = pinned((h, table, rows, w.row))
     header = chains.first_word(link_in(w.link), w.end)
-    size = max(chunks.small_size_after(narrow(w.end) * itemsize, itemsize), least_size(h, rows))
+    size = chunks.small_size_after(narrow(w.end) * itemsize, itemsize)
     if (w.home != 0) & (size <= LARGEST_SLAB_SIZE):
         link = cut_chunk(h, table, rows, row, w.home, size)
         if link != 0:

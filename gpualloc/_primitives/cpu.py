@@ -118,6 +118,10 @@ def sync_lanes(builder: Any, warp: Any) -> None:
     pass
 
 
+def sync_block(builder: Any) -> None:
+    pass
+
+
 def pause(builder: Any) -> None:
     call_external(builder, "sched_yield", _I32)
 

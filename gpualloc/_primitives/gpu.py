@@ -153,6 +153,10 @@ def sync_lanes(builder: Any, warp: Any) -> None:
     _ptx(builder, "bar.warp.sync $0;", ir.VoidType(), warp)
 
 
+def sync_block(builder: Any) -> None:
+    _ptx(builder, "barrier.sync 0;", ir.VoidType())
+
+
 def pause(builder: Any) -> None:
     _ptx(builder, "nanosleep.u32 200;", ir.VoidType())
 

@@ -84,6 +84,11 @@ def sync_lanes(warp: I32) -> None:
 
 
 @_per_target
+def sync_block() -> None:
+    """As `sync_lanes`, for all of a block's threads. Only a GPU has blocks."""
+
+
+@_per_target
 def fence_acq_rel() -> None:
     """Order the caller's earlier accesses before its later ones, for every other thread."""
 

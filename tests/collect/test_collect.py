@@ -275,5 +275,5 @@ def test_a_result_may_take_most_of_a_fixed_heap(new_heap, backend, name):
         pytest.skip("it takes too long to simulate")
     collector = count_up if name == "int32" else collect("i8", "i8", VECTOR, "f4")(_atom)
     n, h = 200_000, new_heap("256MiB")
-    length = int((256 - 64) / 1.25 * 2**20) // n // collector._itemsize
+    length = int((256 - 64) / 1.25 * 2**20) // n // collector._item.size
     assert len(collector.csr(n, np.full(n, length), heap=h)[1]) == n * length

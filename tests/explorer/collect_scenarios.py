@@ -2,7 +2,7 @@
 
 import random
 
-from .collecting import BOOKS, ENDING, GROUPS, ORDERING, PACKING, STAGE, SUPPLY, CollectScenario
+from .collecting import BOOKS, ENDING, GROUPS, ORDERING, STAGE, SUPPLY, WINDOWS, CollectScenario
 
 _SCENARIOS = [
     CollectScenario("collect-tails", (1, 2, 0, 1)),
@@ -135,13 +135,17 @@ FAULTS = {
         "collect-two-spans",
         (ORDERING, "== spans - 1:", "== 0:"),
     ),
-    "runs are copied before they are all listed": (
-        "collect-two-lanes-spill",
-        (PACKING, "            sync_lanes(WHOLE_WARP)\n            columns", "            columns"),
-    ),
-    "runs are listed while the last are copied": (
+    "runs are counted before the counts are clear": (
         "collect-a-lane-falls-behind",
-        (PACKING, "        sync_lanes(WHOLE_WARP)\n        if left", "        if left"),
+        (WINDOWS, "    sync_lanes(WHOLE_WARP)  # the last window", "    # the last window"),
+    ),
+    "runs are copied before they are all listed": (
+        "collect-a-lane-falls-behind",
+        (WINDOWS, "narrow(chunks - step)\n    sync_lanes(WHOLE_WARP)", "narrow(chunks - step)"),
+    ),
+    "a team's members take the same windows": (
+        "collect-a-lane-falls-behind",
+        (WINDOWS, "narrow(member * WINDOW_CHUNKS)", "0"),
     ),
     "a call that failed keeps its slabs": (
         "collect-no-record",

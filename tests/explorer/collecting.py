@@ -17,14 +17,15 @@ from gpualloc._primitives import staging, words
 from . import machine, source
 from .machine import AT_ONCE, LAST_OF_ALL, NEVER, Machine, Violation
 
-BOOKS, SUPPLY, STAGE, GROUPS, ORDERING, PACKING, ENDING = MODULES = tuple(
+BOOKS, SUPPLY, STAGE, GROUPS, ORDERING, PACKING, WINDOWS, ENDING = MODULES = tuple(
     f"_containers.collect.{name}"
-    for name in ("books", "supply", "stage", "groups", "ordering", "packing", "ending")
+    for name in ("books", "supply", "stage", "groups", "ordering", "packing", "windows", "ending")
 )
 _POISON, _HEAP_BYTES, _ROOMS_BYTES = 0xA5, 1 << 19, 1 << 16
 _SMALL = (
     (BOOKS, "_SHARD_GROUPS_SHIFT", 1),
     (BOOKS, "SPANS_SHIFT", 1),
+    (BOOKS, "WINDOW_CHUNKS", 3),
     (BOOKS, "MOST_SLABS", 60),
     (SUPPLY, "LEAST_SLAB", 256),
     (STAGE, "_USUAL_SEGMENT", 128),
@@ -225,7 +226,7 @@ class CollectWorld:
             len(words) // 2, self.scenario.keeps_rows, *(words + [0] * 12)[:12]
         )
         offsets *= self.scenario.keeps_rows
-        return self.code.packing.Target(
+        return self.code.windows.Target(
             0, self.total, self.total, offsets, 8, not has_rows, *item
         ), into
 

@@ -157,6 +157,7 @@ LANE_PRIMITIVES = {
     "warp_size": lambda: 2,
     "lane_number": lambda: _own("number"),
     "from_below": None,
+    "sync_block": None,
     "grid_threads": lambda: 0,
     "match_any": _collective("match_any", _match),
     "match_any64": _collective("match_any64", _match),

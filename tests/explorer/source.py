@@ -50,7 +50,7 @@ def _supplied_primitives(has_locks, plain_steps):
         },
         "_compiler.link.units": {"HANDLES": {}},
         "_compiler.link.signatures": {"Function": object},
-        "_compiler.link.tasks": {"task": _unchanged},
+        "_compiler.link.tasks": {"task": _unchanged, "MOST_REGISTERS": {}, "THREADS_PER_BLOCK": 0},
         "_compiler.values.handles": {"KernelArgument": lambda backend, kind, handle: handle},
         "_base.errors": vars(errors),
         "_compiler.link.native": {"native": lambda f: f, "compiled": lambda f: f},

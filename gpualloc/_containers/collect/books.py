@@ -6,7 +6,7 @@ warps seldom queue at one word. Each shard has its own memory, and a *directory*
     | shard ... | shard | the header | spans' sums | spans' starts | each shard's slabs |
                         ^ the books' address
 
-    directory entry   | the record's offset (37) | flags | the items in its tails (12) |
+    directory entry   | the record's offset (37) | last window (11) | flags | tails' items (12) |
                       | the group's items, and later those before it in its span       |
 """
 
@@ -17,6 +17,7 @@ from ..._core.handle import GRANULE
 from ..._primitives.atomics import cas_relaxed, store_relaxed
 from ..._primitives.instruction import I32
 from ..._primitives.integers import (
+    divide,
     highest_bit,
     log2,
     narrow,
@@ -34,8 +35,9 @@ GROUP_ROWS = 1 << GROUP_SHIFT
 _SHARD_GROUPS_SHIFT = 6
 """On a GPU, a shard has at least 2 to this power of groups."""
 GPU_SHARDS_SHIFT, SPANS_SHIFT, MOST_SLABS = 4, 10, 512
+_LEAST_SPAN_SHIFT = GROUP_SHIFT + 2
 
-TROUBLE, CULPRIT, LOST, TOTAL, SPANS_DONE, ROWS, TEAM_SHIFT = range(0, 56, 8)
+TROUBLE, CULPRIT, LOST, TOTAL, SPANS_DONE, ROWS, TEAM = range(0, 56, 8)
 """The header. TROUBLE is the code of the first incident that spoilt the call, and CULPRIT its
 value. LOST counts the items of the groups that are in no directory."""
 HEADER_BYTES = 128
@@ -50,6 +52,9 @@ _SHARD_BYTES = 512
 
 ENTRY_BYTES, OFFSET_SHIFT = 16, 27
 TAILS_MASK, HAS_COUNTS, HAS_SPILLED = (1 << 12) - 1, 1 << 12, 1 << 13
+WINDOW_CHUNKS = 7 * GROUP_ROWS
+"""How many of a group's chunks one warp packs at a time."""
+_WINDOW_SHIFT, _LAST_WINDOW = 16, (1 << 11) - 1
 
 
 class Job(NamedTuple):
@@ -81,6 +86,15 @@ def cleared_bytes(most_shards_shift: int) -> tuple[int, int]:
 
 def bytes_after(most_shards_shift: int) -> int:
     return _SLAB_TABLES + (8 * MOST_SLABS << most_shards_shift)
+
+
+def most_groups(job: Job) -> int:
+    """For the host, which may not know the number of rows."""
+    return min(job.rows, max(2 << job.fewest_groups_shift, (job.rows >> GROUP_SHIFT) + 1))
+
+
+def most_spans(groups: int) -> int:
+    return min((groups >> _LEAST_SPAN_SHIFT) + 1, 1 << SPANS_SHIFT)
 
 
 @device
@@ -140,9 +154,20 @@ def address_in(origin: int, word: int) -> int:
 
 
 @device
+def window_bits(chunks: int) -> int:
+    """For an entry: the number of the group's last window, or less if that is very large."""
+    return smaller(divide(max(chunks - 1, 0), WINDOW_CHUNKS), _LAST_WINDOW) << _WINDOW_SHIFT
+
+
+@device
+def last_window(word: int) -> I32:
+    return word >> _WINDOW_SHIFT & _LAST_WINDOW
+
+
+@device
 def span_shift(groups: int) -> I32:
     """The groups are added up in *spans* of 2 to this power."""
-    return max(log2(max(groups - 1, 0)) + 1 - SPANS_SHIFT, GROUP_SHIFT + 2)
+    return max(log2(max(groups - 1, 0)) + 1 - SPANS_SHIFT, _LEAST_SPAN_SHIFT)
 
 
 @device

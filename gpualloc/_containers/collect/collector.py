@@ -16,7 +16,7 @@ from ..._engine.engine import Engine, HeapArgument
 from ..._memory import Access
 from ..exports.destinations import ROWS, NewArrays, Part, UsersArrays, count_array, entry_for
 from . import groups
-from .calls import Call
+from .calls import Call, item_of
 from .reference import Out
 from .running import RUNNERS
 
@@ -45,12 +45,12 @@ class Collector:
         self._parameters, self._name = parameters_of(function), function.__name__
         self._names = [f"{self._name}()'s argument {each.name!r}" for each in self._parameters]
         self._kernel = RowKernel(function, _STEPS, columns, fastmath, cache)
-        self._default_heap, self._itemsize = default_heap, item.itemsize
+        self._default_heap, self._item = default_heap, item_of(item.itemsize)
         names = ["values"] if len(columns) == 1 else [f"column {k}" for k in range(len(columns))]
         offsets = np.cumsum([0, *(each.itemsize for each in columns)]).tolist()
         self._parts = list(map(Part, names, columns, offsets))
-        self._items_a_row = 0.0
-        """In the last call. It is a guess at the next result's size, and changes no result."""
+        self._items_a_row: float | None = None
+        """In the last call that waited."""
         functools.update_wrapper(self, function, updated=())
 
     def csr(
@@ -148,7 +148,7 @@ class Collector:
             out = [out]
         if len(out) != len(names):
             raise TypeError(f"out must be {len(names)} arrays ({', '.join(names)}), not {len(out)}")
-        return UsersArrays(memory, parts, self._itemsize, out, has_offsets=form == _CSR)
+        return UsersArrays(memory, parts, self._item.size, out, has_offsets=form == _CSR)
 
     def _run(
         self, memory: Access, h: HeapArgument, form: str, n: Any, args: Any, out: Any, count: Any
@@ -162,20 +162,18 @@ class Collector:
             if type(n) is not int:
                 at, n = count_array(memory, n, "n").address, min(own.most_rows, 1 << 56)
         runner = RUNNERS[h._backend](self._kernel, memory, h, self._names, args)
-        call, guess = (
-            Call(memory, h, self._itemsize, n, at, form != _FLAT),
-            int(n * self._items_a_row),
-        )
+        guess = None if self._items_a_row is None else int(n * self._items_a_row)
+        call = Call(memory, h, self._item, n, at, form != _FLAT, guess)
         try:
             call.run(runner)
             if own is None:
-                new = NewArrays(memory, parts, self._itemsize, n if form == _CSR else None)
-                total = call.make(new, guess)
+                new = NewArrays(memory, parts, self._item.size, n if form == _CSR else None)
+                total = call.make(new)
             elif counts:
                 call.queue(own, counts[0].address)
                 return None
             else:
-                total = call.fill(own, guess)
+                total = call.fill(own)
         finally:
             call.clean_up()
         runner.copy_back()

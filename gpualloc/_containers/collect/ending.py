@@ -2,14 +2,18 @@
 
 from ..._compiler.link.generic import generic
 from ..._compiler.link.registry import device
-from ..._compiler.link.tasks import task
+from ..._compiler.link.tasks import THREADS_PER_BLOCK, task
 from ..._core import report
 from ..._core.handle import Handle
 from ..._core.operations import free
+from ..._primitives.lanes import sync_block
 from ..._primitives.words import load, store
-from ..exports.columns import note_count
+from ..exports.columns import Columns, note_count
 from . import books
 from .books import Job
+from .ordering import add_up
+from .packing import pack
+from .windows import Target
 
 THREADS_A_SHARD = 64
 
@@ -35,6 +39,20 @@ def end_call(thread: int, h: Handle, job: Job, fewest: int, most: int, count: in
     ):
         free(h, load(table + 8 * k))
         store(table + 8 * k, 0)
+
+
+@task
+@generic
+def finish_in_one_block(
+    thread: int, h: Handle, job: Job, tray: int, to: Target, into: Columns, count: int
+) -> None:
+    """On a GPU, the last three launches of a call with few groups and one shard."""
+    add_up(thread, job, to.itemsize, tray)
+    sync_block()
+    pack(thread, THREADS_PER_BLOCK, 1, h.origin, job, to, into)
+    sync_block()
+    if thread < THREADS_A_SHARD:
+        end_call(thread, h, job, to.fewest, to.capacity if count != 0 else to.most, count)
 
 
 @device

@@ -113,6 +113,7 @@ def advance(h: Handle, job: Job, itemsize: int, out: State, has_raised: bool) ->
 
     It finds all that it needs in the room, so that the user's loop has the registers.
     """
+    sync_lanes(WHOLE_WARP)  # every row has ended, and its chunks are counted
     start = pinned(out.end) - stage.staged_bytes(itemsize)
     write32(start + COUNT, divide(narrow(out.cursor - start), itemsize))
     room = start - read32(start + stage.DISTANCE)
@@ -128,7 +129,6 @@ def advance(h: Handle, job: Job, itemsize: int, out: State, has_raised: bool) ->
 @generic
 def _end_group(h: Handle, job: Job, room: int, lane: I32, itemsize: int, shift: I32) -> int:
     """Leave the group's record, and return the index of the warp's next group."""
-    sync_lanes(WHOLE_WARP)  # every row has ended, and its chunks are counted
     r, tails = lane, narrow(0)
     while r >= 0:
         count = read32(lane_address(room, r) + COUNT)
@@ -177,7 +177,9 @@ def _file_group(h: Handle, job: Job, room: int, itemsize: int, flags: I32) -> in
         record = items = 0
     if directory != 0:
         entry = directory + books.ENTRY_BYTES * read(room + stage.INDEX)
-        store_pair(entry, books.as_offset(h.origin, record) | flags, items)
+        store_pair(
+            entry, books.as_offset(h.origin, record) | books.window_bits(chunks) | flags, items
+        )
     if (record != 0) & (chunks != 0):
         base, word = read_pair(room + stage.SEGMENT)
         store_pair(record + NEWEST, base, word)

@@ -24,10 +24,10 @@ def spans_of(groups: int) -> int:
 
 
 @device
-def team_shift(total: int, itemsize: int, groups: int) -> I32:
+def team_size(total: int, itemsize: int, groups: int) -> I32:
     """A *team* of warps packs each group. It is larger the more bytes a group has on average."""
     shift = log2(total * itemsize >> _TEAM_BYTES_SHIFT + log2(groups))
-    return smaller(shift, _LARGEST_TEAM_SHIFT) if warp_size() > 1 else 0
+    return shift_left(1, smaller(shift, _LARGEST_TEAM_SHIFT))
 
 
 @device
@@ -92,7 +92,9 @@ def _conclude(job: Job, shape: Shape, asked: int, total: int, itemsize: int, tra
     total += load(job.books + books.LOST)
     store(job.books + books.TOTAL, total)
     store(job.books + books.ROWS, asked)
-    store(job.books + books.TEAM_SHIFT, team_shift(total, itemsize, shape.groups))
+    store(
+        job.books + books.TEAM, team_size(total, itemsize, shape.groups) if warp_size() > 1 else 1
+    )
     if tray != 0:
         store(tray, total)
         store(tray + 8, load_relaxed(job.books + books.TROUBLE))

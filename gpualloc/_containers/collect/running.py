@@ -19,7 +19,7 @@ from ..._memory.host import cpu_threads
 from ..._primitives.integers import log2
 from ..exports.destinations import not_on_the_gpu
 from ..exports.inputs import on_the_host
-from .books import GPU_SHARDS_SHIFT, Job
+from .books import GPU_SHARDS_SHIFT, Job, most_groups
 from .groups import THREADS_PER_BLOCK
 
 _WARPS_PER_BLOCK = THREADS_PER_BLOCK // 32
@@ -100,7 +100,7 @@ class OnGpu:
 
     def run(self, job: Job) -> None:
         """It launches no more blocks than can run at once, nor many more than the groups need."""
-        groups = min(job.rows, max(2 << job.fewest_groups_shift, (job.rows >> 5) + 1))
+        groups = most_groups(job)
         shards = min(1 << job.most_shards_shift, (groups >> 6) + 1)
         most = min(
             TUNE.get("blocks", self._resident_blocks),

@@ -3,7 +3,7 @@
 A warp first lists some *runs* of consecutive items in its room, and then copies them together.
 
     run    | its first item's place in the columns |
-           | its offset (32) | its row (8) | its items (24) |
+           | its items (7) | its row (5) | its address (52) |
 
 A column's *form* says what it takes of an item, as so many *units* of up to 8 bytes.
 
@@ -17,12 +17,14 @@ from ..._compiler.link.registry import device
 from ..._core import report
 from ..._primitives.floats import as_float, widen_float
 from ..._primitives.instruction import I32
-from ..._primitives.integers import divide, narrow, shift_right, wide_product
+from ..._primitives.integers import divide, narrow, shift_right, smaller, wide_product
 from ..._primitives.lanes import lane_number, warp_size
-from ..._primitives.staging import read_pair, write_pair
+from ..._primitives.staging import read, read_pair, write32, write_pair
 from ..._primitives.words import load_bytes, store, store_bytes
 
 RUN_BYTES, AT_ONCE = 16, 6
+RUNS_AT_ONCE, _BYTES_AT_ONCE, _ADDRESS_BITS = 32, 4096, 52
+_ADDRESS_MASK = (1 << _ADDRESS_BITS) - 1
 IS_SIGNED, IS_FLOAT, TO_FLOAT, IS_ROW = 1, 2, 4, 8
 """The flags of a form. A column with IS_ROW takes each item's row number."""
 
@@ -90,11 +92,16 @@ def store_index(array: int, width: I32, k: int, value: int) -> None:
 
 @device
 def set_run(
-    room: int, k: I32, place: int, capacity: int, offset: I32, items: I32, row: I32
+    room: int, k: I32, place: int, capacity: int, source: int, items: I32, row: I32
 ) -> None:
-    """Items that would pass the columns' capacity are left out."""
+    """It has up to 64 items. Those that would pass the columns' capacity are left out."""
     items = narrow(max(min(items, capacity - place), 0))
-    write_pair(room + RUN_BYTES * k, place, (items << 8 | row) << 32 | offset)
+    write_pair(room + narrow(RUN_BYTES * k), place, (items << 5 | row) << _ADDRESS_BITS | source)
+
+
+@device
+def _items_in(word: int) -> I32:
+    return shift_right(word >> 32, _ADDRESS_BITS + 5 - 32)
 
 
 @device
@@ -129,50 +136,77 @@ def _quotient(dividend: I32, reciprocal: I32) -> I32:
 
 @device
 def _copy_column(
-    room: int, source: int, itemsize: I32, runs: I32, longest: I32, row: int, address: int,
+    table: int, itemsize: I32, runs: I32, longest: I32, by_longest: I32, row: int, address: int,
     form: int, units: I32, width: I32,
 ) -> None:  # fmt: skip
     """Consecutive lanes take consecutive units. `width` is 0 unless they are copied as they are."""
     source_width = width if width != 0 else narrow(form >> 32 & 255)
     wider = width if width != 0 else target_bytes(form)
-    in_a_run, k = narrow(longest * units), lane_number()
-    by_run, by_units = _reciprocal(in_a_run), _reciprocal(units)
-    while k < narrow(runs * in_a_run):
-        run = _quotient(k, by_run)
-        unit = narrow(k - run * in_a_run)
-        item = unit if units == 1 else _quotient(unit, by_units)
-        place, word = read_pair(room + narrow(RUN_BYTES * run))
-        if item < shift_right(word >> 32, 8):
-            at = narrow(
-                (word & 0xFFFF_FFFF) + item * itemsize + (unit - item * units) * source_width
-            )
+    k, by_units = lane_number(), _reciprocal(units)
+    while k < narrow(runs * longest * units):
+        slot = k if units == 1 else _quotient(k, by_units)
+        run, part = _quotient(slot, by_longest), narrow(k - slot * units)
+        item, (place, word) = (
+            narrow(slot - run * longest),
+            read_pair(table + narrow(RUN_BYTES * run)),
+        )
+        if item < _items_in(word):
+            at = narrow((form & 0xFFFF) + item * itemsize + part * source_width)
+            source = (word & _ADDRESS_MASK) + wide_product(at, 1)
             if width != 0:
-                bits = load_bytes(source + wide_product(at, 1), width)
+                bits = load_bytes(source, width)
             else:
-                bits = converted(source + wide_product(at, 1), form, row + (word >> 32 & 255))
-            store_bytes(address + (place * units + wide_product(unit, 1)) * wider, wider, bits)
+                bits = converted(source, form, row + (word >> _ADDRESS_BITS & 31))
+            target = address + place * units * wider + wide_product(item * units + part, wider)
+            store_bytes(target, wider, bits)
         k = narrow(k + warp_size())
 
 
 @device
+def _fetch(table: int, spare: int, itemsize: I32, runs: I32) -> None:
+    """Bring runs into a GPU's nearest cache all at once, or each step of their copy would wait.
+
+    The assembler drops a load that is not used, so the bytes go to a spare word.
+    """
+    if (lane_number() < runs) & (warp_size() > 1):
+        word = read(table + RUN_BYTES * lane_number() + 8)
+        source, nbytes = word & _ADDRESS_MASK, narrow(_items_in(word) * itemsize)
+        if nbytes != 0:
+            ends = load_bytes(source, 1) | load_bytes(source + nbytes - 1, 1)
+            write32(
+                spare + 4 * lane_number(), ends | load_bytes(source + shift_right(nbytes, 1), 1)
+            )
+
+
+@device
 def copy_runs(
-    room: int, source: int, itemsize: I32, runs: I32, longest: I32, row: int, into: Columns
+    table: int, spare: int, itemsize: I32, runs: I32, longest: I32, row: int, into: Columns
 ) -> None:
-    """The runs' offsets count from `source`, and their rows from `row`."""
-    k = narrow(0)
-    while (k < into.number) & (longest != 0):
-        address, form = column_of(into, k)
-        start, units = source + (form & 0xFFFF), narrow(form >> 16 & 0xFFFF)
-        width = copied_bytes(form)
-        # The usual forms have loops of their own, in which their sizes are constants.
-        if (units == 1) & (width == 4):
-            _copy_column(room, start, itemsize, runs, longest, row, address, form, 1, 4)
-        elif (units == 1) & (width == 8):
-            _copy_column(room, start, itemsize, runs, longest, row, address, form, 1, 8)
-        elif (units == 1) & (width == 1):
-            _copy_column(room, start, itemsize, runs, longest, row, address, form, 1, 1)
-        elif width == 4:
-            _copy_column(room, start, itemsize, runs, longest, row, address, form, units, 4)
-        else:
-            _copy_column(room, start, itemsize, runs, longest, row, address, form, units, 0)
-        k = narrow(k + 1)
+    """The runs' rows count from `row`. `spare` has a word in the room for each lane.
+
+    All the columns take a few runs before the next, so that these are still in the cache.
+    """
+    if longest == 0:
+        return
+    most = max(smaller(divide(_BYTES_AT_ONCE, longest * itemsize), RUNS_AT_ONCE), 1)
+    by_longest = _reciprocal(longest)
+    while runs > 0:
+        k, few = narrow(0), smaller(runs, most)
+        _fetch(table, spare, itemsize, few)
+        while k < into.number:
+            address, form = column_of(into, k)
+            units, width = narrow(form >> 16 & 0xFFFF), copied_bytes(form)
+            common = table, itemsize, few, longest, by_longest, row, address, form
+            # The usual forms have loops of their own, in which their sizes are constants.
+            if (units == 1) & (width == 4):
+                _copy_column(*common, 1, 4)
+            elif (units == 1) & (width == 8):
+                _copy_column(*common, 1, 8)
+            elif (units == 1) & (width == 1):
+                _copy_column(*common, 1, 1)
+            elif width == 4:
+                _copy_column(*common, units, 4)
+            else:
+                _copy_column(*common, units, 0)
+            k = narrow(k + 1)
+        table, runs = table + narrow(RUN_BYTES * few), narrow(runs - few)

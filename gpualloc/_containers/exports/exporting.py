@@ -8,6 +8,7 @@ import numpy as np
 from ..._memory import Access
 from . import offsets as running
 from . import packing, splitting
+from .columns import RUNS_AT_ONCE
 from .destinations import ROWS, Destination, NewArrays, Part, UsersArrays
 from .offsets import Sums, Table
 
@@ -57,7 +58,7 @@ def _fill(
         memory.each(running.write_offset, table.rows + 1, *narrowing)
     words, lanes, itemsize = to.words, memory.lanes, table.itemsize
     if to.has_rows:
-        threads, width = -(-most // splitting.tile_items(1)) * lanes, to.row_bytes
+        threads, width = -(-most // splitting.ROW_NUMBERS_A_WARP) * lanes, to.row_bytes
         memory.each(splitting.write_rows, threads, offsets, table.rows, most, words[0], width)
         words = words[2:]
     if len(words) == 2 and to.takes_whole_items:
@@ -65,7 +66,7 @@ def _fill(
     elif words:
         packed, total = memory.new_bytes(most * itemsize), offsets + 8 * table.rows
         packing.copy(memory, table, offsets, packed, most, has_long_rows)
-        threads = -(-most // splitting.tile_items(itemsize)) * lanes
+        threads = -(-most // (RUNS_AT_ONCE * splitting.run_items(itemsize))) * lanes
         for into in to.launches(words):
             memory.each(splitting.split, threads, packed, itemsize, total, most, into)
 

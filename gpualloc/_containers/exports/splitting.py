@@ -2,32 +2,36 @@
 
 from ..._compiler.link.registry import device
 from ..._compiler.link.tasks import room_of, task
-from ..._primitives.integers import narrow
+from ..._primitives.instruction import I32
+from ..._primitives.integers import divide, narrow
 from ..._primitives.lanes import WHOLE_WARP, lane_number, sync_lanes, warp_size
 from ..._primitives.words import load
 from . import columns
-from .columns import Columns
+from .columns import RUNS_AT_ONCE, Columns
 
-_TILE_BYTES, _MOST_TILE_ITEMS = 8192, 256
-_new_room = room_of(columns.RUN_BYTES)
+_RUN_BYTES, ROW_NUMBERS_A_WARP = 64, 256
+_SPARE = columns.RUN_BYTES * RUNS_AT_ONCE
+_new_room = room_of(_SPARE + 4 * RUNS_AT_ONCE)
 
 
 @device
-def tile_items(itemsize: int) -> int:
-    """How many a warp takes."""
-    return max(min(_TILE_BYTES // itemsize, _MOST_TILE_ITEMS), 1)
+def run_items(itemsize: I32) -> I32:
+    return max(divide(_RUN_BYTES, itemsize), 1)
 
 
 @task
 @device
-def split(thread: int, items: int, itemsize: int, total: int, most: int, into: Columns) -> None:
+def split(thread: int, items: int, itemsize: I32, total: int, most: int, into: Columns) -> None:
     """`total` is the address of the number of items, of which the first `most` are taken."""
-    room, first = _new_room(), thread // warp_size() * tile_items(itemsize)
-    count = narrow(max(min(min(load(total), most) - first, tile_items(itemsize)), 0))
-    if lane_number() == 0:
-        columns.set_run(room, 0, first, most, 0, count, 0)
+    room, k, longest = _new_room(), lane_number(), run_items(itemsize)
+    while k < RUNS_AT_ONCE:
+        first = (thread // warp_size() * RUNS_AT_ONCE + k) * longest
+        columns.set_run(
+            room, k, first, min(load(total), most), items + first * itemsize, longest, 0
+        )
+        k = narrow(k + warp_size())
     sync_lanes(WHOLE_WARP)
-    columns.copy_runs(room, items + first * itemsize, itemsize, 1, count, 0, into)
+    columns.copy_runs(room, room + _SPARE, itemsize, RUNS_AT_ONCE, longest, 0, into)
 
 
 @device
@@ -42,8 +46,8 @@ def row_of(offsets: int, low: int, high: int, item: int) -> int:
 @task
 @device
 def write_rows(thread: int, offsets: int, rows: int, most: int, target: int, width: int) -> None:
-    first = thread // warp_size() * tile_items(1)
-    end = min(min(first + tile_items(1), most), load(offsets + 8 * rows))
+    first = thread // warp_size() * ROW_NUMBERS_A_WARP
+    end = min(min(first + ROW_NUMBERS_A_WARP, most), load(offsets + 8 * rows))
     if first < end:
         row, item = row_of(offsets, 0, rows, first), first + lane_number()
         high = row_of(offsets, row, rows, end - 1) + 1

@@ -40,6 +40,17 @@ kernel((1,), (256,), (gpualloc.cpp.argument(h), a))
 h.check()
 print(time.perf_counter() - began)
 """
+_COLLECT = """
+import time, numpy as np, gpualloc as ga
+from numba import cuda
+began = time.perf_counter()
+@ga.collect(np.int64)
+def rows(i, out, a):
+    out.append(a[i] + {novelty})
+a = {to_backend}(np.arange(4096) % 100)
+rows.csr(4096, a, heap=ga.heap.init(backend={backend!r}))
+print(time.perf_counter() - began)
+"""
 _BACKENDS = {
     "cuda": {
         "decorator": "cuda.jit",
@@ -96,6 +107,7 @@ def _programs(backend):
         "a writer, then to_csr": Program(
             ["w = r.writer(i)", "w.append(a[i])", "w.close()"], "r.to_csr()"
         ),
+        "collect": _COLLECT,
         "a list": Program(_LIST),
         "append on a debug heap": _appends(1, "debug=True"),
         "append on a circular heap": _appends(1, "size='1GiB', strategy='circular'"),
@@ -111,15 +123,15 @@ def _programs(backend):
                 under_mlir = programs[name]._replace(decorator=decorator, imports=imports)
                 programs[f"{name}, under numba-cuda-mlir"] = under_mlir
         if find_spec("cupy"):
-            programs["raw_module"] = None
+            programs["raw_module"] = _CPP
     return programs
 
 
 def _source(program, backend):
     """A random number makes the kernel new, also to NVIDIA's own cache."""
     novelty = random.randrange(1, 1 << 16)
-    if program is None:
-        return _CPP.format(novelty=novelty)
+    if isinstance(program, str):
+        return program.format(novelty=novelty, backend=backend, **_BACKENDS[backend])
     body, before = "\n        ".join(program.lines), "h = 0"
     if program.heap is not None:
         before = f"h = ga.heap.init(backend={backend!r}, {program.heap})"

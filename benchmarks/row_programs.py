@@ -235,7 +235,7 @@ def append(items, at, x):
     items.append(x)
 
 
-def _append_to_row(place, at, x):
+def append_to_row(place, at, x):
     r, row = place
     r.append(row, x)
 
@@ -343,7 +343,7 @@ def _hand_tuned(job, h, steps):
 WRITER, APPEND, STORE = "writer", "r.append", "heap_list and r.store"
 _ONE_PASS = {
     WRITER: (_writing, append),
-    APPEND: (_appending, _append_to_row),
+    APPEND: (_appending, append_to_row),
     STORE: (_storing, append),
 }
 

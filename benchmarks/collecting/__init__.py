@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from ..whole_programs import new_heap
-from . import atoms, frontier, rows
+from . import atoms, frontier, rows, steps
 from .timing import add_gpu_times
 
 
@@ -21,5 +21,7 @@ def tables(settings, time_limit):
             found["collect: atoms"] = atoms.table(h, settings)
             found["collect: frontiers"] = frontier.table(h, settings)
             found["collect: a call on 100 rows"] = rows.tiny_calls(h)
+            found["A Ragged's small steps, µs"] = steps.small_steps(h, settings)
+            found["Exporting records"] = steps.record_exports(h, settings)
         add_gpu_times(found, settings.backend)
     yield from found.items()

@@ -61,11 +61,11 @@ def _length_of(address: int) -> int:
 
 
 @device
-def _write_header(origin: int, address: int, kind: int, data: int, capacity: int) -> None:
+def _write_header(origin: int, address: int, kind: int, capacity: int) -> None:
     address &= -GRANULE  # it is aligned already; knowing so, the compiler joins the accesses
     seal = seal_for(load(origin + report.EPOCH), address)
     store(address + SEAL, seal)
-    store(address + DATA, data)
+    store(address + DATA, 0)
     store(address + LENGTH, 0)
     store(address + _CAPACITY, capacity)
     store(address + LOST, 0)
@@ -82,27 +82,6 @@ def position(origin: int, index: int, length: int) -> int:
 
 
 @generic
-def make_list(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
-    """If there is room for the header alone, the list's capacity is 0."""
-    address = data = 0
-    nbytes = HEADER_BYTES
-    while True:  # the loop leaves one call of `malloc` to be inlined, instead of two
-        block = try_malloc(h, nbytes, GRANULE)
-        if address != 0:
-            data = block
-            break
-        if block == 0:
-            report.note_failure(h.origin, HEADER_BYTES)
-            return 0
-        address, nbytes = block + BEFORE, times(itemsize, capacity)
-        if nbytes == 0:
-            break
-    kind = item_type(itemsize, fingerprint)
-    _write_header(h.origin, address, kind, data, capacity if data != 0 else 0)
-    return address
-
-
-@generic
 def _first_capacity(h: Handle, itemsize: int) -> int:
     """A warp stops whenever one of its lists grows, and a few warps cannot hide those stops.
 
@@ -113,14 +92,31 @@ def _first_capacity(h: Handle, itemsize: int) -> int:
 
 
 @generic
+def make_list(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
+    """A capacity of 0 means the usual one. If only the header fits, the list has no block."""
+    address, nbytes = 0, HEADER_BYTES
+    while nbytes != 0:  # the loop leaves one call of `malloc` to be inlined, instead of two
+        block = try_malloc(h, nbytes, GRANULE)
+        if address != 0:
+            store(address + (DATA if block != 0 else _CAPACITY), block)
+            break
+        if block == 0:
+            report.note_failure(h.origin, HEADER_BYTES)
+            return 0
+        address, room = block + BEFORE, capacity if capacity != 0 else _first_capacity(h, itemsize)
+        _write_header(h.origin, address, item_type(itemsize, fingerprint), room)
+        nbytes = times(itemsize, room)
+    return address
+
+
+@generic
 def new_list(h: Handle, itemsize: int, fingerprint: int) -> int:
-    return make_list(h, itemsize, fingerprint, _first_capacity(h, itemsize))
+    return make_list(h, itemsize, fingerprint, 0)
 
 
 @generic
 def new_list_with_room(h: Handle, itemsize: int, fingerprint: int, capacity: int) -> int:
-    wanted = capacity if capacity != 0 else _first_capacity(h, itemsize)
-    address = make_list(h, itemsize, fingerprint, wanted)
+    address = make_list(h, itemsize, fingerprint, capacity)
     if address == 0 or capacity == 0 or load(address + DATA) != 0:
         return address
     report.note_failure(h.origin, times(itemsize, capacity))

@@ -96,10 +96,6 @@ class RowKernel:
     def gpu_function(self, heap: Any, job: type, arguments: tuple[Any, ...]) -> int:
         """The driver's handle of the kernel for these types."""
         kernel = self.for_gpu.compile((heap, numba_type(job), types.Tuple(arguments)))
-        import os
-
-        if os.environ.get("TUNE_REGS"):
-            kernel.library.link_again(int(os.environ["TUNE_REGS"]))
         kernel.bind()
         return int(kernel.library.get_cufunc().handle)
 

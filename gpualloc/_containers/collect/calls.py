@@ -18,7 +18,7 @@ from .books import Job
 from .ending import THREADS_A_SHARD, end_call, finish_in_one_block
 from .ordering import add_up, team_size
 from .packing import MOST_TURNS_SHIFT, pack, round_shift_of
-from .running import TUNE, Runner, plan_for
+from .running import Runner, plan_for
 from .windows import Target
 
 _WARPS_A_PROCESSOR, _FEWEST_WARPS_SHIFT = 32, 15
@@ -95,9 +95,7 @@ class Call:
         if self._job.rows_address:
             return max(min(groups, memory.processors * _WARPS_A_PROCESSOR), 1) * memory.lanes, 0
         team = team_size(likely, self._item.size, groups) if memory.lanes > 1 else 1
-        shift = min(log2(groups >> TUNE.get("turns", _FEWEST_WARPS_SHIFT)), MOST_TURNS_SHIFT) * (
-            team == 1
-        )
+        shift = min(log2(groups >> _FEWEST_WARPS_SHIFT), MOST_TURNS_SHIFT) if team == 1 else 0
         turns = (team - 1 << round_shift_of(groups)) + groups
         return min((turns >> shift) + 1, 1 << 22) * memory.lanes, shift
 

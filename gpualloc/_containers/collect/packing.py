@@ -66,7 +66,7 @@ def pack(
         first += threads >> highest_bit(warp_size()) << turns_shift
 
 
-MOST_REGISTERS[pack] = int(__import__("os").environ.get("PACK_REGS", 64))
+MOST_REGISTERS[pack] = 64
 
 
 @device

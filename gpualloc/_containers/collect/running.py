@@ -28,7 +28,6 @@ _OPEN_SLABS_BYTES = 16 << 20
 _LEAST_HEAP_A_SHARD, _LEAST_HEAP_A_BLOCK = 1 << 20, 128 << 10
 _FEW_ROWS, _WORTH_THREADS_SECONDS = 10_000, 5e-4
 _AS_THEY_ARE = int, float, complex, np.generic, enum.Enum, tuple, KernelArgument
-TUNE: dict[str, int] = {}
 
 
 class Plan(NamedTuple):
@@ -43,13 +42,9 @@ class Plan(NamedTuple):
 def plan_for(backend: str, max_size: int, processors: int) -> Plan:
     """A small heap gets fewer shards and smaller slabs, so that little of it lies idle in them."""
     shards = {"cuda": _GPU_SHARDS, "cpu": 2 * _SHARDS_A_CORE * cpu_threads() - 1}.get(backend, 2)
-    shift = log2(min(TUNE.get("shards", shards), max_size // _LEAST_HEAP_A_SHARD))
+    shift = log2(min(shards, max_size // _LEAST_HEAP_A_SHARD))
     groups = 8 * processors if backend == "cuda" else 4 << shift
-    return Plan(
-        min(TUNE.get("slabs", _OPEN_SLABS_BYTES), max_size // 32) >> shift,
-        shift,
-        TUNE.get("groups", log2(groups)),
-    )
+    return Plan(min(_OPEN_SLABS_BYTES, max_size // 32) >> shift, shift, log2(groups))
 
 
 class Runner(Protocol):
@@ -102,10 +97,7 @@ class OnGpu:
         """It launches no more blocks than can run at once, nor many more than the groups need."""
         groups = most_groups(job)
         shards = min(1 << job.most_shards_shift, (groups >> 6) + 1)
-        most = min(
-            TUNE.get("blocks", self._resident_blocks),
-            self._h._engine.max_size // _LEAST_HEAP_A_BLOCK,
-        )
+        most = min(self._resident_blocks, self._h._engine.max_size // _LEAST_HEAP_A_BLOCK)
         blocks = max(min(groups // _WARPS_PER_BLOCK + 1 + shards, most), shards)
         words = [*self._h._words, *job, *self._arguments.words]
         self._memory.launch(self._function, blocks, THREADS_PER_BLOCK, words)

@@ -27,27 +27,32 @@ def _kernels():
     )
 
     def writer(r, h, padded, inputs):
-        if (i := cuda.grid(1)) < len(r):
+        i = cuda.grid(1)
+        if i < len(r):
             w = r.writer(i)
             scan(i, w, 0, inputs)
             w.close()
 
     def append(r, h, padded, inputs):
-        if (i := cuda.grid(1)) < len(r):
+        i = cuda.grid(1)
+        if i < len(r):
             scan_to_row(i, (r, i), 0, inputs)
 
     def store(r, h, padded, inputs):
-        if (i := cuda.grid(1)) < len(r):
+        i = cuda.grid(1)
+        if i < len(r):
             items = heap_list(h, np.int32)
             scan(i, items, 0, inputs)
             r.store(i, items)
 
     def pad(r, h, padded, inputs):
-        if (i := cuda.grid(1)) < len(r):
+        i = cuda.grid(1)
+        if i < len(r):
             scan_to_array(i, padded[i], 0, inputs)
 
     def blocks(r, h, padded, inputs):
-        if (i := cuda.grid(1)) < len(r):
+        i = cuda.grid(1)
+        if i < len(r):
             heap_free(h, heap_malloc(h, 16 + 7 * i % 240))
 
     named = {row_programs.WRITER: writer, row_programs.APPEND: append, row_programs.STORE: store}

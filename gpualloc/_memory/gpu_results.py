@@ -37,7 +37,8 @@ class Loan:
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """It can run in the middle of any of the pool's methods, and on any thread."""
         if self.memory is not None and not is_exiting() and (pool := self._pool()) is not None:
-            pool.keep(self.address, self.memory)
+            with contextlib.suppress(ReferenceError):  # Numba has freed it, as it does at exit
+                pool.keep(self.address, self.memory)
 
 
 class Results:

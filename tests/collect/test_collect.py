@@ -15,6 +15,7 @@ from threads import NODE, assert_like_new
 import gpualloc as ga
 from benchmarks.launch import to_backend, to_host
 from gpualloc import collect
+from gpualloc._memory.limits import is_under_the_sanitizer
 
 pytestmark = pytest.mark.only("scatter")
 VECTOR = np.dtype((np.float32, 3))
@@ -260,6 +261,7 @@ def test_one_calls_count_is_the_next_ones_rows(h, backend):
     assert to_host(out[0]).tolist() == [0, 0, 0]
 
 
+@pytest.mark.skipif(is_under_the_sanitizer(), reason="it allows no growth during a kernel")
 def test_a_heap_grows_for_it(backend, crowd):
     lengths = np.full(crowd, 3 if backend == "simulator" else 2000)
     with ga.heap.init("1MiB", max_size=5 * int(lengths.sum()) + (64 << 20), backend=backend) as h:

@@ -10,7 +10,7 @@ from gpualloc._compiler.link.generic import generic
 from gpualloc._containers.owner import Owner
 from gpualloc._core.handle import Handle
 from gpualloc._primitives.atomics import fetch_add_relaxed
-from gpualloc._primitives.words import load, load_local
+from gpualloc._primitives.words import load, load_bytes, load_local
 
 
 @generic
@@ -28,7 +28,8 @@ def length(h: Handle, block: int, room: int, itemsize: int) -> int:
 def count(h: Handle, block: int, room: int, itemsize: int, key: int) -> int:
     found = 0
     for k in range(length(h, block, room, itemsize)):
-        found += load(block + 16 + k * itemsize) == load_local(key)
+        at = block + 16 + k * itemsize  # columns are packed, so a key may not be aligned
+        found += load_bytes(at, 4) | load_bytes(at + 4, 4) << 32 == load_local(key)
     return found
 
 

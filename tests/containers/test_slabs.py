@@ -184,6 +184,7 @@ def _write_vectors(i, r, out, lengths):
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "3i4"])
 def test_on_a_large_heap_few_rows_have_large_chunks_from_slabs(backend, strategy, dtype):
     with ga.heap.init(backend=backend) as h:
+        h.grow("256MiB")  # while a slab waits for growth, other rows rightly take blocks instead
         for count in (31, 32, 100, 3000, 300_000)[: 3 if backend == "simulator" else 5]:
             lengths = (
                 np.arange(count) * 7 % {"simulator": 9}.get(backend, 300 if count < 1e5 else 9)

@@ -17,7 +17,8 @@ from benchmarks.compilers import under_mlir
 from benchmarks.launch import for_each, to_host
 from gpualloc._cli import info
 from gpualloc._primitives.atomics import exchange_acq_rel, fetch_add_relaxed
-from kernels import escape_strings, word_counts
+from kernels import word_counts
+from kernels.escape_strings import escape
 
 if numba.config.ENABLE_CUDASIM:
     pytest.skip("the simulator compiles nothing", allow_module_level=True)
@@ -81,11 +82,15 @@ def test_kernels_compile_with_every_shim_inlined(body, signature):
     assert b"unit_shim" not in _compile(body, *signature)
 
 
+def _escape_row(i, rows, offsets, data, replacements):
+    out = rows.writer(i)
+    escape(data, offsets[i], offsets[i + 1], replacements, out)
+    out.close()
+
+
 def test_a_writer_keeps_to_its_registers():
     rows = ragged_type(HEAP, types.uint8)
-    assert (
-        offline.registers_in(_compile(escape_strings.escape_row, rows, WORDS, BYTES, WORDS)) <= 48
-    )
+    assert offline.registers_in(_compile(_escape_row, rows, WORDS, BYTES, WORDS)) <= 48
 
 
 def test_functions_of_one_name_get_shims_of_their_own():

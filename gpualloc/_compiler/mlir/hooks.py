@@ -159,7 +159,7 @@ def _add_rule(rule: type) -> None:
             self._originals = _Originals(state.typemap)
             self._applies = any(map(_is_ours, state.typemap.values()))
             known = {"typingctx": state.typingctx, "calltypes": state.calltypes}
-            known["own_typemap"] = state.typemap
+            known |= {"own_typemap": state.typemap, "args": state.args}
             super().__init__(SimpleNamespace(typemap=self._originals, **known))
 
         def match(self, function: Any, block: Any, _: Any, call_types: Any) -> Any:

@@ -15,6 +15,7 @@ from ._base.errors import (
     InvalidAlignmentError,
     InvalidFreeError,
     InvalidIndexError,
+    InvalidKeyError,
     InvalidListError,
     InvalidRowError,
     InvalidShapeError,
@@ -27,6 +28,7 @@ from ._base.errors import (
 )
 from ._containers.lists.reference import HeapList, heap_list, heap_list_at
 from ._containers.ragged.owner import Ragged
+from ._containers.tables.faces import Dict, Index, Set
 from ._core.occupancy import Occupancy, SizeClassUse
 from ._debug.leaks import Leaks
 from ._device.arrays import heap_address, heap_empty, heap_new, heap_record, heap_zeros
@@ -50,6 +52,7 @@ from ._pool.stats import PoolStats
 __version__ = "0.2.0"
 
 __all__ = [
+    "Dict",
     "EmptyPopError",
     "GpuAllocError",
     "Heap",
@@ -58,9 +61,11 @@ __all__ = [
     "HeapExhaustedError",
     "HeapLeakWarning",
     "HeapList",
+    "Index",
     "InvalidAlignmentError",
     "InvalidFreeError",
     "InvalidIndexError",
+    "InvalidKeyError",
     "InvalidListError",
     "InvalidRowError",
     "InvalidShapeError",
@@ -74,6 +79,7 @@ __all__ = [
     "Pool",
     "PoolStats",
     "Ragged",
+    "Set",
     "SizeClassUse",
     "WrongHeapError",
     "atomic",

@@ -54,6 +54,10 @@ class EmptyPopError(InvalidIndexError):
     """A kernel called `pop()` where there was no item."""
 
 
+class InvalidKeyError(MisuseError, ValueError):
+    """A table was given a key to add that its dtype cannot hold exactly."""
+
+
 class InvalidListError(MisuseError, ValueError):
     """`heap_list_at` or `Heap.read_list` got an address that holds no live list of that dtype."""
 
@@ -86,7 +90,7 @@ class HeapCorruptionError(GpuAllocError):
 
 
 class HeapClosedError(GpuAllocError):
-    """A heap, a `Ragged` or a pool was used after its memory had gone."""
+    """A heap, a container or a pool was used after its memory had gone."""
 
 
 class HeapLeakWarning(UserWarning):

@@ -35,6 +35,9 @@ grab: Callable[[Handle, I32], tuple[int, I32]] = varying(lambda h: h.strategy.gr
 It is small enough to inline anywhere, and fails wherever `try_malloc` would have to search. The
 caller must release before another thread may free the block.
 """
+malloc_together: Callable[[Handle, I32, int], int] = varying(lambda h: h.strategy.malloc_together)
+"""Takes a mask of lanes that all call it, and `nbytes`. They make one quick try for one very large
+block, and each gets its address, or 0."""
 plenty: Callable[[Handle], I32] = varying(lambda h: h.strategy.plenty)
 """A container may take 2 to this power of bytes before it needs them. It is 0 on a small heap."""
 is_young: Callable[[Handle], bool] = varying(lambda h: h.strategy.is_young)
@@ -58,6 +61,11 @@ def _grab_nothing(h: Handle, nbytes: I32) -> tuple[int, I32]:
 
 
 @generic
+def _no_malloc_together(h: Handle, warp: I32, nbytes: int) -> int:
+    return 0
+
+
+@generic
 def _no_plenty(h: Handle) -> I32:
     return 0
 
@@ -72,5 +80,6 @@ class Strategy(NamedTuple):
     resize: Function
     may_serve: Function
     grab: Function = _grab_nothing
+    malloc_together: Function = _no_malloc_together
     plenty: Function = _no_plenty
     is_young: Function = _no

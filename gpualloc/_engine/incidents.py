@@ -65,6 +65,14 @@ _MISUSES = {
         errors.InvalidWriterError,
         "an export of row {1}, whose writer was never closed",
     ),
+    report.BAD_KEY: (
+        errors.InvalidKeyError,
+        "a new key that its table's dtype cannot hold exactly, or that has the wrong shape",
+    ),
+    report.STALLED: (
+        GpuAllocError,
+        "a call on a table that gave up waiting for another thread, which had stopped",
+    ),
     report.RAISED: (errors.MisuseError, "an exception that a collected function raised in row {1}"),
     report.LONG_ROW: (
         errors.MisuseError,

@@ -34,7 +34,14 @@ def _add_kinds(name: str, handle: type, source: Any, **others: Any) -> None:
 
 
 _add_kinds("growing", Layout, growing, resize=scatter.resize, plenty=runs.plenty)
-_add_kinds("scatter", Layout, scatter, grab=runs.take_next, plenty=runs.plenty)
+_add_kinds(
+    "scatter",
+    Layout,
+    scatter,
+    grab=runs.take_next,
+    plenty=runs.plenty,
+    malloc_together=runs.malloc_together,
+)
 _add_kinds("circular", Ring, circular)
 KINDS = HANDLES
 """Each kind's class of handle, by name."""

@@ -12,10 +12,12 @@ Called from Python, as in the simulator, they share one lock.
 
 import ctypes
 import operator
+import struct
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from .floats import add_floats
 from .instruction import I32, instruction
 
 LOCK = threading.Lock()
@@ -74,6 +76,7 @@ store_release = _atomic("store", 64, "release")
 fetch_add_relaxed = _atomic("add", 64, "relaxed")
 add_relaxed = _atomic("reduce", 64, "relaxed")
 """It returns nothing, and so a GPU's thread does not wait for it."""
+add_release = _atomic("reduce", 64, "release")
 fetch_add_consume = _atomic("add", 64, "consume")
 fetch_add_acquire = _atomic("add", 64, "acquire")
 fetch_add_release = _atomic("add", 64, "release")
@@ -101,3 +104,42 @@ def load_four32_relaxed(address: int) -> tuple[I32, I32, I32, I32]:
     """Load four 32-bit words from 16 aligned bytes at once. Each is atomic only by itself."""
     first, second, third, fourth = (load32_relaxed(address + 4 * k) for k in range(4))
     return first, second, third, fourth
+
+
+def _pair_load(order: str) -> Callable[[int], tuple[int, int]]:
+    @instruction(lambda target, builder, address: target.load_pair(builder, order, address))
+    def load_pair(address: int) -> tuple[int, int]:
+        with LOCK:
+            return struct.unpack("qq", ctypes.string_at(address, 16))
+
+    return load_pair
+
+
+load_pair_relaxed = _pair_load("relaxed")
+"""Two words from 16 aligned bytes. The second is one that went with the first."""
+load_pair_acquire = _pair_load("acquire")
+
+
+@instruction(lambda target, builder, *given: target.store_pair(builder, *given))
+def store_pair_relaxed(address: int, first: int, second: int) -> None:
+    """Store two words, such that no load of the pair finds the new first with the old second."""
+    with LOCK:
+        ctypes.memmove(address, struct.pack("qq", first, second), 16)
+
+
+def _emit_add_float(target: Any, builder: Any, address: Any, bits: Any, width: Any) -> None:
+    with builder.if_else(builder.icmp_signed("==", width, width.type(4))) as (single, double):
+        with single:
+            target.access(
+                builder, "float_add", 32, "relaxed", address, builder.trunc(bits, width.type)
+            )
+        with double:
+            target.access(builder, "float_add", 64, "relaxed", address, bits)
+
+
+@instruction(_emit_add_float)
+def add_float_relaxed(address: int, bits: int, width: I32) -> None:
+    """For a float of 4 or 8 bytes, at the start of a word."""
+    with LOCK:
+        word = ctypes.c_int64.from_address(address)
+        word.value = add_floats(word.value, bits, width)

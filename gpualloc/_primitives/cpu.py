@@ -75,6 +75,23 @@ def load_four(builder: Any, address: Any) -> list[Any]:
     return [access(builder, "load", 32, "relaxed", each) for each in addresses]
 
 
+def load_pair(builder: Any, order: str, address: Any) -> list[Any]:
+    """Not every CPU has atomics of 16 bytes, so it tries until the first word has stood still."""
+    again, done = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(again)
+    builder.position_at_end(again)
+    places = address, builder.add(address, _I64(8)), address
+    first, second, later = (access(builder, "load", 64, "acquire", each) for each in places)
+    builder.cbranch(builder.icmp_signed("==", first, later), done, again)
+    builder.position_at_end(done)
+    return [first, second]
+
+
+def store_pair(builder: Any, address: Any, first: Any, second: Any) -> None:
+    access(builder, "store", 64, "release", builder.add(address, _I64(8)), second)
+    access(builder, "store", 64, "release", address, first)
+
+
 def fence_acq_rel(builder: Any) -> None:
     builder.fence("acq_rel")
 

@@ -1,8 +1,9 @@
-"""Conversions to floats, which take and give bits."""
+"""Operations on floats, which take and give bits."""
 
 import struct
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from .instruction import I32, instruction
@@ -32,3 +33,19 @@ def as_float(value: int, width: I32) -> int:
     return int.from_bytes(
         struct.pack("f" if width == 4 else "d", value), "little", signed=width == 8
     )
+
+
+def _emit_add(_: Any, builder: Any, one: Any, other: Any, width: Any) -> Any:
+    singles = (builder.bitcast(builder.trunc(each, _I32), _FLOAT) for each in (one, other))
+    single = builder.zext(builder.bitcast(builder.fadd(*singles), _I32), _I64)
+    double = builder.fadd(*(builder.bitcast(each, _DOUBLE) for each in (one, other)))
+    is_single = builder.icmp_signed("==", width, _I32(4))
+    return builder.select(is_single, single, builder.bitcast(double, _I64))
+
+
+@instruction(_emit_add)
+def add_floats(one: int, other: int, width: I32) -> int:
+    """The sum of two floats of 4 or 8 bytes."""
+    floats = np.array([one, other], np.int64).view(f"f{width}")[:: 8 // width]
+    with np.errstate(all="ignore"):
+        return int.from_bytes((floats[0] + floats[1]).tobytes(), "little", signed=width == 8)

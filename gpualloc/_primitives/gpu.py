@@ -101,6 +101,19 @@ def load_four(builder: Any, address: Any) -> list[Any]:
     return [builder.extract_value(words, k) for k in range(4)]
 
 
+def load_pair(builder: Any, order: str, address: Any) -> list[Any]:
+    text = (
+        f"{{ .reg .b128 both; ld.{order}.gpu.global.b128 both, [$2]; mov.b128 {{$0, $1}}, both; }}"
+    )
+    words = _ptx(builder, text, ir.LiteralStructType([_I64] * 2), address)
+    return [builder.extract_value(words, k) for k in range(2)]
+
+
+def store_pair(builder: Any, address: Any, *words: Any) -> None:
+    text = "{ .reg .b128 both; mov.b128 both, {$1, $2}; st.relaxed.gpu.global.b128 [$0], both; }"
+    _ptx(builder, text, ir.VoidType(), address, *words)
+
+
 def fence_acq_rel(builder: Any) -> None:
     _ptx(builder, "fence.acq_rel.gpu;", ir.VoidType())
 

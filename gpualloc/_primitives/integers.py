@@ -20,6 +20,12 @@ def narrow(x: I32) -> I32:
     return x
 
 
+@instruction(lambda _, builder, x: x)
+def wrap(x: int) -> int:
+    """Let `x` overflow 64 bits in Python as it does in compiled code."""
+    return (x + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
 @instruction(lambda _, builder, x: builder.ctpop(x))
 def count_bits(x: I32) -> I32:
     return (x & _MASK).bit_count()

@@ -86,6 +86,16 @@ def load_local(address: int) -> int:
     return load(address)
 
 
+def _emit_load_any_byte(_: Any, builder: Any, address: Any) -> Any:
+    return builder.zext(builder.load(builder.inttoptr(address, ir.IntType(8).as_pointer())), _I64)
+
+
+@instruction(_emit_load_any_byte)
+def load_any_byte(address: int) -> int:
+    """A byte of a user's array, which may lie in any of a GPU's kinds of memory."""
+    return ctypes.c_uint8.from_address(address).value
+
+
 def _emit_store_local(_: Any, builder: Any, address: Any, value: Any) -> None:
     builder.store(value, _on_stack(builder, address))
 

@@ -7,7 +7,8 @@ from .._compiler.link.registry import device, pinned
 from .._compiler.link.tasks import task
 from .._primitives.atomics import load_acquire, load_cached, load_relaxed
 from .._primitives.instruction import I32
-from .._primitives.integers import narrow, wide_product
+from .._primitives.integers import lowest_bit, narrow, wide_product
+from .._primitives.lanes import shuffle
 from . import allocator, rounds, runs, spans
 from .extent import MAILBOX, STATE, extent_in, is_at_the_limit, top_in
 from .hints import word_address
@@ -101,3 +102,9 @@ def grab(h: Layout, nbytes: I32) -> tuple[int, I32]:
 @device
 def allocate_together(h: Layout, length: int) -> int:
     return runs.allocate_together(_recent(h), length)
+
+
+@device
+def malloc_together(h: Layout, warp: I32, nbytes: int) -> int:
+    top = shuffle(warp, _recent(h).top, lowest_bit(warp))
+    return runs.malloc_together(with_top(h, top), warp, nbytes)

@@ -6,8 +6,6 @@ from .._memory import Access, Call, Ints
 from . import audit, planning, runs, survey
 from .survey import Pages
 
-_LONG_RUN = 16
-
 
 class ScatterKeeper(StrategyKeeper):
     _allocate_together = staticmethod(runs.allocate_together)
@@ -31,7 +29,7 @@ class ScatterKeeper(StrategyKeeper):
 
     def quick_calls(self, nbytes: int) -> list[Call]:
         length = -(-nbytes // self.page_size)
-        is_long = _LONG_RUN <= length <= self.handle.page_count
+        is_long = runs.LONG_RUN <= length <= self.handle.page_count
         return [Call(self._allocate_together, length, by_warp=True)] if is_long else []
 
     def survey(self, memory: Access) -> Pages:

@@ -55,6 +55,8 @@ from .states import HEAD_STATE, RUN_HEAD, RUN_TAIL, TAIL_STATE, class_in, count_
 # spreads out. Sweep _EVERY_TILE skips no tile, and _FIRST_FIT also tries the spans between tiles.
 _EVERY_TILE, _FIRST_FIT = 4, 5
 _MOST_PLENTY_SHIFT = 25
+LONG_RUN = 16
+"""From this many pages, it pays to let a warp take them together."""
 _ROUNDED_UP_FROM = 1 << 17
 """From this size, a grab of half a page gets a whole one. That is for the largest default page."""
 
@@ -115,29 +117,42 @@ def plenty(h: Layout) -> I32:
 @task
 @device
 def allocate_together(h: Layout, length: int) -> int:
-    """For the host: a whole warp makes one try for a long run. Returns its address, or 0.
+    """For the host: a whole warp makes one try for a tile. Returns its address, or 0."""
+    return _take_together(h, WHOLE_WARP, length, False)
 
-    Each page costs an atomic's round trip, so the lanes take a stretch each. The head is taken
-    before the rest, as in `allocate`.
+
+@device
+def malloc_together(h: Layout, warp: I32, nbytes: int) -> int:
+    length = (nbytes - 1 >> h.page_shift) + 1
+    return _take_together(h, warp, length, True) if LONG_RUN <= length <= h.top else 0
+
+
+@device
+def _take_together(h: Layout, warp: I32, length: I32, anywhere: bool) -> int:
+    """Each page costs an atomic's round trip, so the lanes take a stretch each.
+
+    The head is taken before the rest, as in `allocate`.
     """
-    lane, lanes = count_bits(lanes_below()), count_bits(ballot(WHOLE_WARP, True))
+    lane, lanes = count_bits(warp & lanes_below()), count_bits(ballot(warp, True))
     head, cursor = narrow(NO_PAGE), cursor_address(h, 0, RUN_TAIL)
     if lane == 0:
         ticket = smaller(load32_relaxed(cursor), h.top)
         head = _find_free_span(h, h.top - ticket, length, length)
+        if anywhere & (head < 0):
+            head = _find_free_span(h, h.top, length, 1)
         if head >= 0 and spans.take(h, head, head + 1, HEAD_STATE) == head:
             head = narrow(NO_PAGE)
-    head = shuffle(WHOLE_WARP, head, 0)
+    head = shuffle(warp, head, lowest_bit(warp))
     if head < 0:
         return 0
     share = divide(length + lanes - 2, lanes)
     first = smaller(head + 1 + lane * share, head + length)
     end = smaller(first + share, head + length)
     has_all = spans.take(h, first, end, TAIL_STATE) == end
-    is_whole = ballot(WHOLE_WARP, not has_all) == 0
+    is_whole = ballot(warp, not has_all) == 0
     if has_all and not is_whole:
         spans.give_back(h, first, end, TAIL_STATE)
-    sync_lanes(WHOLE_WARP)  # the first lane's release below then covers all their pages
+    sync_lanes(warp)  # the first lane's release below then covers all their pages
     if (lane == 0) & is_whole:
         store32_relaxed(cursor, h.top - head)
         store_release(state_address(h, head) + RUN_LENGTH_OFFSET, length)

@@ -3,14 +3,16 @@
 import numpy as np
 
 from gpualloc._compiler.declare.iteration import runs
+from gpualloc._compiler.declare.keys import Key
 from gpualloc._compiler.declare.methods import method
 from gpualloc._compiler.declare.references import Reference
-from gpualloc._compiler.declare.roles import Item, Key
+from gpualloc._compiler.declare.roles import Item
 from gpualloc._compiler.link.generic import generic
+from gpualloc._compiler.values.keys import KeyWords
 from gpualloc._containers.owner import Owner
 from gpualloc._core.handle import Handle
 from gpualloc._primitives.atomics import fetch_add_relaxed
-from gpualloc._primitives.words import load, load_bytes, load_local
+from gpualloc._primitives.words import load, load_bytes
 
 
 @generic
@@ -25,11 +27,11 @@ def length(h: Handle, block: int, room: int, itemsize: int) -> int:
 
 
 @generic
-def count(h: Handle, block: int, room: int, itemsize: int, key: int) -> int:
+def count(h: Handle, block: int, room: int, itemsize: int, key: KeyWords) -> int:
     found = 0
     for k in range(length(h, block, room, itemsize)):
         at = block + 16 + k * itemsize  # columns are packed, so a key may not be aligned
-        found += load_bytes(at, 4) | load_bytes(at + 4, 4) << 32 == load_local(key)
+        found += load_bytes(at, 4) | load_bytes(at + 4, 4) << 32 == key.words[0]
     return found
 
 

@@ -99,7 +99,7 @@ FAULTS = {
     ],
     "a warp's run needs only its first lane's stretch": [
         "warp-run-against-run",
-        (RUNS, "ballot(WHOLE_WARP, not has_all) == 0", "ballot(WHOLE_WARP, not has_all) & 1 == 0"),
+        (RUNS, "ballot(warp, not has_all) == 0", "ballot(warp, not has_all) & 1 == 0"),
     ],
     "a grab counts pages that it did not get": [
         "grab-gets-too-few",

@@ -35,7 +35,7 @@ from .roles import Part, Result, Role
 from .types import ContainerType, Site, container_type
 
 _I64 = ir.IntType(64)
-_SHOWN_AS = {"__getitem__": "{}[k]", "__setitem__": "{}[k] = x"}
+_SHOWN_AS = {"__contains__": "key in {}", "__getitem__": "{}[k]", "__setitem__": "{}[k] = x"}
 
 
 class Effect(enum.Flag):

@@ -9,7 +9,6 @@ import ctypes
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
@@ -157,19 +156,6 @@ class _StagedItem(_Item):
         return address != 0
 
 
-class _Key(_Item):
-    def _element(self, kind: ContainerType) -> Any:
-        return kind.columns[0]
-
-    def put(self, site: Site, pieces: items.Pieces, proceed: Proceed) -> Any:
-        nbytes = size_of(site.context, site.kind.columns[0]).constant
-        return proceed(site.builder.ptrtoint(_on_the_stack(site.builder, pieces, nbytes), _I64))
-
-    def simulate_put(self, container: Any, value: Any, proceed: Proceed) -> Any:
-        words = np.frombuffer(value.tobytes() + bytes(-value.nbytes % 8), np.int64)
-        return proceed(words.ctypes.data)
-
-
 class _Items(Role):
     def check(self, given: Any, kind: ContainerType, what: str) -> Any:
         sequences.require_sequence(given, kind.element, what)
@@ -270,8 +256,6 @@ As `*values`, it is one value for each of the container's columns.
 """
 BufferedItem = Annotated[Any, _BufferedItem()]
 """As `Item`, but the work gets the bits of one of BUFFERED_ITEMSIZES, and stores those itself."""
-Key = Annotated[Any, _Key()]
-"""A value of the first column. The work gets its address on the stack, for `load_local`."""
 Items = Annotated[Any, _Items()]
 """A sequence. The work gets its length and how many items it has lost, and returns the address to
 which they are copied."""

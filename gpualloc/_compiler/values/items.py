@@ -36,7 +36,7 @@ def require_item(given: Any, element: Any, what: str) -> None:
 def fits(given: Any, element: Any) -> bool:
     """An array's extents are not known yet. `extents_to_check` has them at run time."""
     if isinstance(given, types.BaseTuple):
-        parts = [kind for _, kind in _parts(element)]
+        parts = [kind for _, kind in parts_of(element)]
         return len(given) == len(parts) > 0 and all(map(fits, given, parts))
     if isinstance(element, types.NestedArray):
         is_like = isinstance(given, types.Array) and given.ndim == element.ndim
@@ -49,7 +49,7 @@ def fits(given: Any, element: Any) -> bool:
     return bool(given == element)
 
 
-def _parts(element: Any) -> list[tuple[int, Any]]:
+def parts_of(element: Any) -> list[tuple[int, Any]]:
     """The offset and type of each field of a record, or of each item or row of a vector."""
     if isinstance(element, types.Record):
         return [(element.offset(name), kind) for name, kind in element.members]
@@ -59,10 +59,10 @@ def _parts(element: Any) -> list[tuple[int, Any]]:
     return [(k * element.strides[0], inner) for k in range(shape[0])]
 
 
-def _with_parts(builder: Any, value: Any, given: Any, element: Any) -> Iterator[tuple[Any, ...]]:
+def with_parts(builder: Any, value: Any, given: Any, element: Any) -> Iterator[tuple[Any, ...]]:
     """For each member of a tuple: (its offset, itself, its type, the type that it must become)."""
     for part, kind, (offset, wanted) in zip(
-        cgutils.unpack_tuple(builder, value), given, _parts(element), strict=True
+        cgutils.unpack_tuple(builder, value), given, parts_of(element), strict=True
     ):
         yield offset, part, kind, wanted
 
@@ -72,7 +72,7 @@ def extents_to_check(
 ) -> list[tuple[Any, int]]:
     """For the arrays in a value that `fits`: each extent, and what it must be."""
     if isinstance(given, types.BaseTuple):
-        parts = _with_parts(builder, value, given, element)
+        parts = with_parts(builder, value, given, element)
         return [pair for _, *part in parts for pair in extents_to_check(context, builder, *part)]
     if not (shape := vector_shape(element)):
         return []
@@ -89,7 +89,7 @@ def read_value(context: Any, builder: Any, value: Any, given: Any, element: Any)
     if isinstance(given, types.BaseTuple):
         return [
             (start + offset, piece, alignment)
-            for start, *part in _with_parts(builder, value, given, element)
+            for start, *part in with_parts(builder, value, given, element)
             for offset, piece, alignment in read_value(context, builder, *part)
         ]
     if isinstance(given, types.Array):
@@ -191,7 +191,7 @@ def get(context: Any, builder: Any, address: Any, element: Any) -> Any:
 
 def copy_type(element: Any) -> Any:
     """The type of what `get_copy` gives."""
-    parts = _parts(element) if vector_shape(element) else []
+    parts = parts_of(element) if vector_shape(element) else []
     return types.UniTuple(copy_type(parts[0][1]), len(parts)) if parts else element
 
 
@@ -199,7 +199,7 @@ def get_copy(context: Any, builder: Any, address: Any, element: Any) -> Any:
     """As `get`, but a record is copied to the stack, and a vector into a tuple."""
     if vector_shape(element):
         is_missing, values = cgutils.is_null(builder, address), []
-        for offset, kind in _parts(element):
+        for offset, kind in parts_of(element):
             there = builder.select(is_missing, address, builder.add(address, address.type(offset)))
             values.append(get_copy(context, builder, there, kind))
         return context.make_tuple(builder, copy_type(element), values)

@@ -154,11 +154,16 @@ class OnCpu:
         pass
 
 
+def _writable(value: Any) -> Any:
+    """The simulator copies every array back."""
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
+
+
 class InSimulator(OnCpu):
     def __init__(
         self, kernel: RowKernel, memory: Access, h: HeapArgument, names: list[str], values: Any
     ) -> None:
-        self._kernel, self._h, self._arguments = kernel, h, values
+        self._kernel, self._h, self._arguments = kernel, h, tuple(map(_writable, values))
 
     def run(self, job: Job) -> None:
         jobs = _shards_of(job)

@@ -76,7 +76,7 @@ def _run_through(
 def _write_key(k: int, slots: Slots, listed: int, seed: int, target: int, nbytes: int) -> None:
     index, unit = load(listed + 8 * k), min(nbytes & -nbytes, 8)
     slot = slot_address(slots, index)
-    key = unmix(hash_at(slots, index, load(slot))) ^ seed
+    key = unmix(hash_at(slots.shift, index, load(slot))) ^ seed
     for at in range(0, nbytes, unit):
         if slots.width == NARROW:
             piece = key >> 8 * at & (-1 if unit == 8 else (1 << 8 * unit) - 1)

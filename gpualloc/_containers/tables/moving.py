@@ -17,7 +17,7 @@ A function here takes a `Crew`, whose lanes all call it together.
 from typing import NamedTuple
 
 from ..._compiler.link.generic import generic
-from ..._compiler.link.registry import device, rare
+from ..._compiler.link.registry import device, large, pinned, rare
 from ..._compiler.link.tasks import task
 from ..._compiler.values.keys import TEXT
 from ..._core.handle import Handle
@@ -61,6 +61,7 @@ from .slots import (
     Slots,
     hash_at,
     home_of,
+    next_index,
     slot_address,
     slot_bytes,
 )
@@ -125,11 +126,11 @@ def make_room(h: Handle, crew: Crew, gate: int, seen: int, least_shift: I32) -> 
             )
         work, is_last = _from_the_first(crew, work), False
         if ballot(crew.warp, is_won) != 0:
-            is_last = not _begin(h, crew, least_shift)
+            is_last = not _begin(pinned(h), pinned(crew), least_shift)
         elif _has_a_piece(work):
-            is_last = _do_piece(h, crew, work)
+            is_last = _do_piece(pinned(h), pinned(crew), work)
         if is_last:
-            _end(h, crew)
+            _end(pinned(h), pinned(crew))
 
 
 rare(make_room, max_copies=0)
@@ -195,9 +196,9 @@ def _begin(h: Handle, crew: Crew, least_shift: I32) -> bool:
     shift, least = _shifts_to_try(table, old.shift, least_shift)
     while has_drained and shift >= least:
         nbytes = slot_bytes(crew.width) << shift
-        address = malloc_together(h, crew.warp, nbytes)
+        address = malloc_together(pinned(h), crew.warp, nbytes)
         if address == 0 and _rank(crew) == 0:
-            address = try_malloc(h, nbytes, _ALIGNMENT)
+            address = try_malloc(pinned(h), nbytes, _ALIGNMENT)
         address = _from_the_first(crew, address)
         if address != 0:
             break
@@ -225,17 +226,17 @@ def _do_piece(h: Handle, crew: Crew, work: int) -> bool:
     old = gates.slots_at(table, gates.place_of(table), crew.width)
     new = gates.slots_at(table, load_relaxed(table + gates.NEW_PLACE), crew.width)
     shift = min(max(old.shift - _PIECES_SHIFT, _LEAST_COPIED_SHIFT), _MOST_COPIED_SHIFT)
+    first, lanes = ((work & _PIECE_MASK) << shift) + _rank(crew), count_bits(crew.warp)
+    end = (work & _PIECE_MASK) + 1 << shift
     if phase == _CLEARING:
         _clear(crew, slot_address(new, (work & _PIECE_MASK) << _CLEARED_SHIFT))
-    else:
-        first = (work & _PIECE_MASK) << shift
-        for index in range(first + _rank(crew), first + (1 << shift), count_bits(crew.warp)):
-            word, value = load_pair_relaxed(slot_address(old, index))
-            if (phase == _COPYING) & (word & ~HASH_BITS == LIVE):
-                if not _copy(old, index, word, value, new):
-                    store_relaxed(table + gates.HAS_FAILED, 1)
-            elif (phase == _PURGING) & (word & ~HASH_BITS == REMOVED):
-                text.free_copy(h, load_pair_relaxed(slot_address(old, index) + KEY))
+    elif phase == _PURGING:
+        while first < end:
+            if load_relaxed(slot_address(old, first)) & ~HASH_BITS == REMOVED:
+                text.free_copy(pinned(h), load_pair_relaxed(slot_address(old, first) + KEY))
+            first += lanes
+    elif not copy_piece(old, new, first, end, lanes):
+        store_relaxed(table + gates.HAS_FAILED, 1)
     sync_lanes(crew.warp)
     is_last = False
     # The last to finish sees all the pieces, and passes them on.
@@ -257,18 +258,35 @@ def _clear(crew: Crew, start: int) -> None:
 
 
 @device
-def _copy(old: Slots, index: int, word: int, value: int, new: Slots) -> bool:
+def copy_piece(old: Slots, new: Slots, index: I32, end: I32, step: I32) -> bool:
+    """Returns whether every key found a slot."""
+    new = Slots(new.address, new.shift, old.width)
+    while narrow(index - end) < 0:
+        word, value = load_pair_relaxed(slot_address(old, index))
+        if word & ~HASH_BITS == LIVE and not _copy(old, index, word, value, new):
+            return False
+        index = narrow(index + step)
+    return True
+
+
+large(copy_piece, max_copies=0)  # its loop then has all the registers
+
+
+@device
+def _copy(old: Slots, index: I32, word: int, value: int, new: Slots) -> bool:
     """Returns whether the key found a slot."""
     source, probes = slot_address(old, index), narrow(PROBES)
-    index = home_of(hash_at(old, index, word), new.shift)
+    index = home_of(hash_at(old.shift, index, word), new.shift)
     while cas_relaxed(slot_address(new, index), 0, word) != 0:
-        index, probes = index + 1 & (1 << new.shift) - 1, narrow(probes - 1)
+        index, probes = next_index(index, new.shift), narrow(probes - 1)
         if probes == 0:
             return False
     store_relaxed(slot_address(new, index) + VALUE, value)
-    for at in range(KEY, slot_bytes(old.width), 16):
+    at = narrow(KEY)
+    while at < slot_bytes(old.width):
         first, second = load_pair_relaxed(source + at)
         store_pair_relaxed(slot_address(new, index) + at, first, second)
+        at = pinned(narrow(at + 16))
     return True
 
 

@@ -22,7 +22,7 @@ from ..._primitives.atomics import (
     store_pair_relaxed,
 )
 from ..._primitives.instruction import I32
-from ..._primitives.integers import narrow, wrap
+from ..._primitives.integers import narrow, shift_left, shift_right, wide_product, wrap
 from . import text
 
 FIRST_SHIFT, MOST_SHIFT = 11, 31
@@ -48,13 +48,13 @@ class Slots(NamedTuple):
 
 
 @device
-def slot_bytes(width: int) -> int:
+def slot_bytes(width: I32) -> I32:
     return KEY + (8 * abs(width) + 8 & -16)
 
 
 @device
-def slot_address(slots: Slots, index: int) -> int:
-    return slots.address + index * slot_bytes(slots.width)
+def slot_address(slots: Slots, index: I32) -> int:
+    return slots.address + wide_product(index, slot_bytes(slots.width))
 
 
 @device
@@ -85,16 +85,21 @@ def hash_of(seed: int, key: KeyWords) -> int:
 
 
 @device
-def home_of(hashed: int, shift: int) -> int:
+def home_of(hashed: int, shift: I32) -> I32:
     """It is even, so that a GPU's first load brings two slots."""
-    return hashed >> 64 - shift & (1 << shift) - 2
+    return shift_right(hashed >> 32, 32 - shift) & ~1
 
 
 @device
-def hash_at(slots: Slots, index: int, word: int) -> int:
+def next_index(index: I32, shift: I32) -> I32:
+    return index + 1 & shift_left(1, shift) - 1
+
+
+@device
+def hash_at(shift: I32, index: I32, word: int) -> int:
     """The whole hash of the key that has this word in the slot of this index."""
-    home = index - (index - home_of(word, slots.shift) & (1 << slots.shift - 2) - 1)
-    return wrap(home >> slots.shift - 2 << 62) | word & HASH_BITS
+    home = narrow(index - (index - home_of(word, shift) & shift_left(1, shift - 2) - 1))
+    return wrap(shift_right(home, shift - 2) << 62) | word & HASH_BITS
 
 
 @device
@@ -118,7 +123,7 @@ def write_key(slot: int, key: KeyWords) -> None:
 @device
 def search(
     slots: Slots, hashed: int, key: KeyWords, probes: I32, claims: bool, acquires: bool
-) -> tuple[I32, int, int]:
+) -> tuple[I32, I32, int]:
     """The outcome, the slot's index, and its value. It never waits for another thread."""
     index, own = home_of(hashed, slots.shift), hashed & HASH_BITS
     while probes != 0:
@@ -143,5 +148,5 @@ def search(
                 return narrow(ABSENT), index, 0
             is_won = cas_relaxed(slot, word, own | BUSY) == word
             return narrow(REVIVED if is_won else AGAIN), index, 0
-        index, probes = index + 1 & (1 << slots.shift) - 1, narrow(probes - 1)
+        index, probes = next_index(index, slots.shift), narrow(probes - 1)
     return narrow(NO_ROOM if claims else ABSENT), index, 0

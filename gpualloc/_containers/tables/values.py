@@ -14,9 +14,9 @@ _SINGLE_INFINITY, _DOUBLE_INFINITY = 0x7F80_0000 << 32, 0x7FF0 << 48
 
 
 @device
-def add_together(warp: I32, is_adding: bool, index: int, address: int, x: ValueBits) -> None:
+def add_together(warp: I32, is_adding: bool, index: I32, address: int, x: ValueBits) -> None:
     """The lanes that add to one slot share one atomic, or a common key would make them queue."""
-    peers = narrow(match_any(warp, narrow(index)) & ballot(warp, is_adding))
+    peers = narrow(match_any(warp, index) & ballot(warp, is_adding))
     above = narrow(peers & ~(2 * lanes_below() + 1) if is_adding else 0)
     total, following = x.bits, narrow(lowest_bit(above) if above != 0 else -1)
     while ballot(warp, following >= 0) != 0:  # each turn doubles the lanes that a total covers

@@ -21,7 +21,7 @@ from gpualloc import HeapLeakWarning, heap
 os.environ.setdefault("GPUALLOC_CACHE_DIR", str(ROOT / ".pytest_cache" / "gpualloc"))
 
 BACKENDS = ["simulator"] if config.ENABLE_CUDASIM else ["cpu", "cuda", "mlir"]
-KERNEL_TESTS = {"containers", "debug", "device", "growing", "mlir", "project", "scatter"}
+KERNEL_TESTS = {"containers", "debug", "device", "growing", "mlir", "project", "scatter", "tables"}
 """The folders whose tests also run under numba-cuda-mlir."""
 if config.ENABLE_CUDASIM:
     from numba.cuda.simulator.kernel import BlockThread

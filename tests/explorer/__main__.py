@@ -14,6 +14,8 @@ from . import (
     scenarios,
     schedules,
     source,
+    table_scenarios,
+    tables,
 )
 from .world import World
 
@@ -39,6 +41,8 @@ if __name__ == "__main__":
         world = growth.GrowthWorld(growth_scenarios.named(sys.argv[1]), growth.load())
     elif sys.argv[1].startswith("collect-"):
         world = collecting.CollectWorld(collect_scenarios.named(sys.argv[1]))
+    elif sys.argv[1].startswith("table-"):
+        world = tables.TableWorld(table_scenarios.named(sys.argv[1]))
     elif sys.argv[1].startswith("ring-"):
         world = ring.RingWorld(ring.named(sys.argv[1]), source.load(strategy="circular"))
     else:

@@ -23,6 +23,7 @@ _TABLES = {
     "containers": ["containers", "numpy_kernels"],
     "programs": ["programs"],
     "structures": ["structures"],
+    "tables": ["hash_tables"],
     "pool": ["pool"],
     "cpp": ["cpp"],
     "mlir": ["mlir"],

@@ -51,6 +51,7 @@ a = {to_backend}(np.arange(4096) % 100)
 rows.csr(4096, a, heap=ga.heap.init(backend={backend!r}))
 print(time.perf_counter() - began)
 """
+_CONTAINERS = {"r": "ga.Ragged(h, 4096, np.int64)", "d": "ga.Dict(h, np.int64, np.int64)"}
 _BACKENDS = {
     "cuda": {
         "decorator": "cuda.jit",
@@ -108,6 +109,7 @@ def _programs(backend):
             ["w = r.writer(i)", "w.append(a[i])", "w.close()"], "r.to_csr()"
         ),
         "collect": _COLLECT,
+        "a Dict, then items": Program(["d.add(a[i], 1)"], "d.items()"),
         "a list": Program(_LIST),
         "append on a debug heap": _appends(1, "debug=True"),
         "append on a circular heap": _appends(1, "size='1GiB', strategy='circular'"),
@@ -135,9 +137,9 @@ def _source(program, backend):
     body, before = "\n        ".join(program.lines), "h = 0"
     if program.heap is not None:
         before = f"h = ga.heap.init(backend={backend!r}, {program.heap})"
-    has_rows = "r." in body
-    before += "\nr = ga.Ragged(h, 4096, np.int64)" * has_rows
-    parts = _BACKENDS[backend] | {"arguments": "r" if has_rows else "h"}
+    name = next((each for each in _CONTAINERS if f"{each}." in body), "h")
+    before += f"\n{name} = {_CONTAINERS.get(name, 'h')}"
+    parts = _BACKENDS[backend] | {"arguments": name}
     parts |= {"decorator": program.decorator or parts["decorator"], "imports": program.imports}
     return _TEMPLATE.format(**parts, before=before, body=body, novelty=novelty, after=program.after)
 

@@ -93,7 +93,11 @@ def _mark_start(i, text, is_start):
 
 
 def _hash_word(i, text, places, hashes):
-    hashes[i] = word_counts.hash_word(text, places[i])[0]
+    """It is FNV-1a."""
+    hashed, at = np.uint64(0xCBF2_9CE4_8422_2325), places[i]
+    while at < text.size and not word_counts.is_space(text[at]):
+        hashed, at = (hashed ^ np.uint64(text[at])) * np.uint64(0x100_0000_01B3), at + 1
+    hashes[i] = np.int64(hashed)
 
 
 def words(h, text):
@@ -103,9 +107,9 @@ def words(h, text):
     text = cupy.asarray(np.frombuffer(text.encode(), np.uint8))
 
     def enter():
-        h.reset()
-        heads = cupy.zeros(word_counts.buckets_for(text), np.int64)
-        _launch(word_counts.count_span, text.size // word_counts.SPAN + 1, h, text, heads)
+        with gpualloc.Dict(h, bytes, np.int64) as counts:
+            _launch(word_counts.count_span, text.size // word_counts.SPAN + 1, counts, text)
+            return counts.items()
 
     def sort():
         _launch(_mark_start, text.size, text, is_start := cupy.empty(text.size, bool))
@@ -114,9 +118,8 @@ def words(h, text):
         _, first, counts = cupy.unique(hashes, return_index=True, return_counts=True)
         return places[first], counts
 
-    enter()
-    if h.occupancy().live_blocks != sort()[1].size:
-        raise VoidFigureError("the table has the wrong number of words")
+    if not cupy.array_equal(*(cupy.sort(cupy.asarray(each()[1])) for each in (enter, sort))):
+        raise VoidFigureError("the table has the wrong counts")
     return enter, sort
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 from cuda.core import LinkerOptions
 from numba import cuda, types
 
-from gpualloc import Heap, Ragged
+from gpualloc import Dict, Heap, Ragged
 from gpualloc._compiler.declare.types import container_type
 from gpualloc._compiler.link.signatures import numba_type
 from gpualloc._compiler.link.units import APART, GENERIC, SYMBOLS
@@ -28,6 +28,11 @@ def gpu_heap_type(strategy="scatter", **options):
 
 def ragged_type(heap, element):
     return container_type(Ragged._declaration, heap, element)
+
+
+def dict_type(heap, key, value):
+    with Dict(Heap("1MiB", backend="cpu"), key, value) as d:
+        return container_type(Dict._declaration, heap, *d._numba_type_.columns)
 
 
 @dataclass

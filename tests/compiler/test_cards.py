@@ -113,3 +113,26 @@ def test_a_kernel_that_uses_a_heap_has_its_bare_masks_made_sound(tmp_path):
     compiled = offline.compile_kernel(_with_a_bare_mask_and_a_heap, signature, (8, 0))
     sound, unsound = _tests_of_masks(machine_code.instructions(compiled.cubin, tmp_path))
     assert sound and not unsound
+
+
+def _use_a_table(d, keys):
+    i = cuda.grid(1)
+    if keys[i] > 0:
+        d.add(keys[i], d.get(i, 1))
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
+@pytest.mark.slow
+def test_a_table_is_sound_on_every_card(capability, tmp_path):
+    d = offline.dict_type(offline.gpu_heap_type("growing"), np.int64, np.float32)
+    compiled = offline.compile_kernel(_use_a_table, (d, types.int64[::1]), capability)
+    sound, unsound = _tests_of_masks(machine_code.instructions(compiled.cubin, tmp_path))
+    assert len(sound) > 20 and not unsound
+
+
+def test_a_tables_growth_costs_its_kernel_no_registers():
+    d = offline.dict_type(offline.gpu_heap_type("growing"), np.int64, np.int64)
+    count = offline.compile_kernel(
+        lambda d, keys: d.add(keys[cuda.grid(1)], 1), (d, types.int64[::1])
+    )
+    assert count.registers <= 48 and count.spilled_bytes == 0

@@ -119,6 +119,12 @@ _SCENARIOS = [
         _NEARLY_FULL,
         blocks=0,
     ),
+    TableScenario(
+        "table-refusal-after-refusal",
+        _alone([(SET, 5, 1), (SET, 6, 1)], [(READ, 60, 0)] * 12, [(SET, 7, 1), (SET, 8, 1)]),
+        tuple((SET, k, k) for k in (1, 2, 3, 4, 60)),
+        blocks=0,
+    ),
 ]
 SCENARIOS = {each.name: each for each in _SCENARIOS}
 
@@ -207,7 +213,7 @@ FAULTS = {
     ),
     "a shut gate lets a warp in": (
         "table-a-move",
-        (WORK, "if word & gates.SHUT == 0:", "if True:"),
+        (WORK, "if not is_shut:", "if True:"),
     ),
     "a round does not wait for the gates to empty": (
         "table-a-move",
@@ -243,7 +249,7 @@ FAULTS = {
         ),
     ),
     "the claim ends before the gates open": (
-        "table-no-room",
+        "table-refusal-after-refusal",
         (
             MOVING,
             "_MOVE if has_moved else _REFUSAL)",

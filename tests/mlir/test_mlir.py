@@ -9,7 +9,7 @@ import numpy as np
 import offline
 import pytest
 from numba import types
-from offline import ragged_type
+from offline import dict_type, ragged_type
 from threads import NODE, assert_like_new, assert_sound, free, malloc, python
 
 import gpualloc as ga
@@ -69,12 +69,20 @@ def _use_containers(i, h, r, out):
         out[i] += len(r.pop(node.next))
 
 
+def _use_a_table(i, d, keys):
+    d[i, 2] = d.setdefault(keys[i], 1)
+    d[1, 2] = 0.5
+    if (i, 3) in d and keys[0] not in d:
+        d.min(keys[i], d.get((0, 0), 2.5) + d.remove(keys[1]))
+
+
 @pytest.mark.parametrize(
     ("body", "signature"),
     [
         (_use_blocks, (HEAP, WORDS)),
         (_use_containers, (HEAP, ragged_type(HEAP, numba.from_dtype(VECTOR)), WORDS)),
-        (word_counts.count_span, (HEAP, BYTES, WORDS)),
+        (word_counts.count_span, (dict_type(HEAP, bytes, np.int64), BYTES)),
+        (_use_a_table, (dict_type(HEAP, (np.int32, 2), np.float32), types.int32[:, ::1])),
     ],
     ids=lambda given: getattr(given, "__name__", ""),
 )

@@ -13,6 +13,7 @@ from kernels import (
     dynamic_graph,
     escape_strings,
     image_pyramid,
+    join,
     neighbours,
     octree,
     periodic_neighbours,
@@ -87,6 +88,13 @@ def test_a_text_program_agrees_however_its_file_is_saved(
         assert capsys.readouterr().out.endswith("agrees\n")
     path.write_text(text, "latin-1")
     pytest.raises(SystemExit, main, module, monkeypatch, path).match("can't decode byte 0xe9")
+
+
+@pytest.mark.slow
+@on_the_default_backend()
+def test_the_join_agrees_with_arrow(monkeypatch, capsys):
+    main(join, monkeypatch, "--rows", 30_000)
+    assert capsys.readouterr().out.endswith("agrees\n")
 
 
 @pytest.mark.cuda

@@ -48,8 +48,13 @@ def gate_address(table: int, number: I32) -> int:
 
 
 @device
+def any_number() -> I32:
+    return scramble(entropy()) & GATES - 1
+
+
+@device
 def any_gate(table: int) -> int:
-    return gate_address(table, scramble(entropy()) & GATES - 1)
+    return gate_address(table, any_number())
 
 
 @device

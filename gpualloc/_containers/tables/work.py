@@ -6,7 +6,7 @@ room has another turn, after the warp has waited or has helped to move the table
 """
 
 from ..._compiler.link.generic import generic
-from ..._compiler.link.registry import device
+from ..._compiler.link.registry import device, pinned
 from ..._compiler.values.keys import NARROW, TEXT, KeyWords, ValueBits
 from ..._core import report
 from ..._core.handle import Handle
@@ -138,22 +138,32 @@ def _operate(
     outcome, value = narrow(AGAIN if key.is_exact else ABSENT), 0
     turn, was_refused = narrow(0), False
     while True:
-        gate, word, seen, is_thorough = gates.any_gate(table), 0, NO_NEED, False
+        number, word, seen, is_thorough = gates.any_number(), 0, NO_NEED, False
         if is_first:
-            word = fetch_add_consume(gate, 1)  # the last round has filled the slots that it names
+            word = fetch_add_consume(
+                gates.gate_address(table, number), 1
+            )  # the last round has filled the slots that it names
         word = from_lane(warp, word, lowest_bit(warp))
         slots = gates.slots_at(table, word >> gates.PLACE_SHIFT, key.width)
-        if word & gates.SHUT == 0:
+        is_shut = word & gates.SHUT != 0
+        if not is_shut:
             is_thorough = was_refused | (slots.shift > _SMALL_SHIFT) | (operation < _ENTER)
             probes = (PROBES if is_thorough else _HASTY_PROBES) if outcome <= NO_ROOM else 0
             new, found, taken, gone = _visit(h, crew, slots, hashed, key, probes, operation, x)
             if outcome <= NO_ROOM:
                 outcome, value = new, found
             is_full = operation >= _ENTER and ballot(warp, outcome == NO_ROOM) != 0
-            if is_first and gates.count(table, gate, slots.shift, taken, gone) | is_full:
+            if (
+                is_first
+                and gates.count(
+                    table, gates.gate_address(table, pinned(number)), slots.shift, taken, gone
+                )
+                | is_full
+            ):
                 fence_acq_rel()  # the last round was counted before it opened the gate
                 seen = load_relaxed(table + gates.ROUNDS) & ~moving.CLAIM
         sync_lanes(warp)
+        gate = gates.gate_address(table, pinned(number))
         if is_first and operation == _READ:
             add_relaxed(gate, -1)  # its loads were acquires
         elif is_first:
@@ -161,7 +171,7 @@ def _operate(
         if ballot(warp, (outcome <= NO_ROOM) | (seen != NO_NEED)) == 0:
             break
         turn, answer = narrow(turn + 1), narrow(moving.OPENED)
-        if ballot(warp, (word & gates.SHUT != 0) | (seen != NO_NEED)) != 0:
+        if ballot(warp, is_shut | (seen != NO_NEED)) != 0:
             answer = moving.make_room(h, crew, gate, seen, 0)
         elif ballot(warp, is_first and not gates.wait(table, turn, gates.PATIENCE)) != 0:
             answer = narrow(moving.GAVE_UP)
@@ -175,15 +185,16 @@ def _operate(
         if ballot(warp, outcome <= NO_ROOM) == 0:
             break
     if (outcome == ABSENT) & (operation >= _ENTER):
-        _note_loss(h.origin, table, key.is_exact, slot_bytes(key.width) << slots.shift + 1)
+        _note_loss(h.origin, pinned(table), key.is_exact, key.width)
     return outcome, value
 
 
 @device
-def _note_loss(origin: int, table: int, is_exact: int, nbytes: int) -> None:
+def _note_loss(origin: int, table: int, is_exact: int, width: int) -> None:
     if is_exact:
         add_relaxed(gates.any_gate(table) + gates.DROPPED, 1)
-        report.note_failure(origin, nbytes)
+        shift = gates.slots_at(table, gates.place_of(table), width).shift
+        report.note_failure(origin, slot_bytes(width) << shift + 1)
     else:
         add_relaxed(table + gates.REFUSED_KEYS, 1)
         report.note(origin, report.MISUSE, report.BAD_KEY, 0, 0)

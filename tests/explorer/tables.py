@@ -28,6 +28,7 @@ _SMALL = (
     (SLOTS, "FIRST_SHIFT", 4),
     (GATES, "GATES_SHIFT", 1),
     (GATES, "LINE", 48),
+    (GATES, "FULL_32NDS", 19),
     (MOVING, "_CLEARED_SHIFT", 3),
     (MOVING, "_LEAST_COPIED_SHIFT", 3),
     (MOVING, "_LEAP", 1),

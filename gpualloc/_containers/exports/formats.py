@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.optional import optional
+from ..._compiler.values.gpu_arrays import gpu_array
 
 Converter = Callable[[NDArray[np.int64], NDArray[Any]], Any]
 
@@ -92,8 +93,15 @@ def gpu_awkward_converter(dtype: np.dtype[Any], leaves: list[np.dtype[Any]]) -> 
             return ak.contents.RecordArray([content(kind[name], arrays) for name in names], names)
         return ak.contents.NumpyArray(next(arrays))
 
+    def for_cupy(array: Any) -> Any:
+        """For a new device array, `asarray` would take a good part of the export's time."""
+        if (found := gpu_array(array, "a column")) is None:
+            return cupy.asarray(array)
+        memory = cupy.cuda.UnownedMemory(found.address, array.nbytes, array)
+        return cupy.ndarray(found.shape, found.dtype, cupy.cuda.MemoryPointer(memory, 0))
+
     def convert(*given: Any) -> Any:
-        offsets = ak.index.Index64(next(arrays := map(cupy.asarray, given)))
+        offsets = ak.index.Index64(next(arrays := map(for_cupy, given)))
         return ak.Array(ak.contents.ListOffsetArray(offsets, content(dtype, arrays)))
 
     return convert

@@ -152,26 +152,30 @@ def list_lose(h: Handle, address: int, itemsize: int, lost: int) -> None:
         store(address + LOST, total | lost & report.MISSHAPEN)
 
 
+@device
+def _larger(length: int, count: int, itemsize: int) -> int:
+    smallest = _FIRST_BYTES if length == 0 else _SECOND_BYTES
+    return max(2 * length, smallest // itemsize, length + count)
+
+
 @generic
 def grow_list(h: Handle, address: int, itemsize: int, count: int) -> int:
     """As `list_extend`, for a list that lacks the room, or that could not be made."""
     length = _length_of(address)
-    smallest = _FIRST_BYTES if length == 0 else _SECOND_BYTES
-    capacity = max(2 * length, smallest // itemsize, length + count)
-    nbytes = times(itemsize, capacity)
+    nbytes = times(itemsize, _larger(length, count, itemsize))
     is_worth_it = address != 0 and (load(address + LOST) == 0 or may_serve(h, nbytes))
     data = try_malloc(h, nbytes, GRANULE) if is_worth_it else 0
     if data == 0:
         list_lose(h, address, itemsize, count)
         report.note_failure(h.origin, nbytes)
         return 0
-    old = load(address + DATA)
+    # Reading words again, here and below, spares the registers that would hold them meanwhile.
+    old, length = load(address + DATA), load(address + LENGTH)
     _copy_granules(data, old, length * itemsize, 0, 1)
     store(address + DATA, data)
     store(address + LENGTH, length + count)
-    store(address + _CAPACITY, capacity)
+    store(address + _CAPACITY, _larger(length, count, itemsize))
     free(h, old)
-    # Reading these again spares the registers that would hold them during `free`.
     return load(address + DATA) + (load(address + LENGTH) - count) * itemsize
 
 

@@ -35,7 +35,7 @@ HEADER_BYTES = TOTALS + LINE + GATES * LINE
 
 SHUT, PLACE_SHIFT, _SHIFT_BITS = 1 << 20, 21, 5
 INSIDE = SHUT - 1
-FULL_32NDS = 19
+FULL_32NDS = 17
 """A table grows once this share of its slots is taken."""
 _SHORT_WAITS, _PAUSES = 256, 4
 PATIENCE = 1 << 19
@@ -78,13 +78,13 @@ def place_of(table: int) -> int:
 def count(table: int, gate: int, shift: int, taken: I32, gone: I32) -> bool:
     """Add to a gate's counts, from inside it. Returns whether the table is found to be full.
 
-    A gate passes its count on to FILLED in steps, which thus lags by at most a 16th of the table.
+    A gate passes its count on to FILLED in steps, which thus lags by at most a 64th of the table.
     """
     if gone != 0:
         add_relaxed(gate + GONE, gone)
     if taken == 0:
         return False
-    before, step = fetch_add_relaxed(gate + TAKEN, taken), max(shift - GATES_SHIFT - 4, 0)
+    before, step = fetch_add_relaxed(gate + TAKEN, taken), max(shift - GATES_SHIFT - 6, 0)
     more = (before + taken >> step) - (before >> step) << step
     return more != 0 and fetch_add_relaxed(table + FILLED, more) + more > FULL_32NDS << shift >> 5
 

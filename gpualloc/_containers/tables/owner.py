@@ -21,8 +21,6 @@ from . import bulk, emptying, gates, moving
 from .listing import Listing
 from .slots import FIRST_SHIFT, MOST_SHIFT, Slots, slot_bytes
 
-_ROOMY_16THS = 9
-"""The host leaves a table with at most this share of its slots taken."""
 _WARPS_A_PROCESSOR = 32
 
 
@@ -50,11 +48,12 @@ def _free(width: int, memory: Access, h: KernelArgument, table: int, seed: int) 
 
 
 def _shift_for(given: Any, name: str) -> int:
+    """For slots that this many keys leave half empty."""
     if (count := integer(given, name)) < 0:
         raise ValueError(f"{name} cannot be negative, but is {count}")
-    if count > (most := _ROOMY_16THS << MOST_SHIFT >> 4):
+    if count > (most := 1 << MOST_SHIFT - 1):
         raise ValueError(f"{name} is {count}, but a table has room for at most {most} keys")
-    return (-(-16 * count // _ROOMY_16THS) - 1).bit_length()
+    return (2 * count - 1).bit_length()
 
 
 class Table(Owner):
@@ -186,7 +185,7 @@ class Table(Owner):
         """
         state = self._state(memory)
         shift = state.slots.shift
-        is_due = shift >= moving.LARGE_SHIFT and 16 * state.length > _ROOMY_16THS << shift
+        is_due = shift >= moving.LARGE_SHIFT and 2 * state.length > 1 << shift
         return self._grow(memory, state, min(shift + 1, MOST_SHIFT)) if is_due else state
 
     def _require_whole(self, memory: Access, dropped: int, has_refused: bool, cure: str) -> None:

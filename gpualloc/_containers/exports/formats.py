@@ -95,7 +95,7 @@ def gpu_awkward_converter(dtype: np.dtype[Any], leaves: list[np.dtype[Any]]) -> 
 
     def for_cupy(array: Any) -> Any:
         """For a new device array, `asarray` would take a good part of the export's time."""
-        if (found := gpu_array(array, "a column")) is None:
+        if array.size == 0 or (found := gpu_array(array, "a column")) is None:
             return cupy.asarray(array)
         memory = cupy.cuda.UnownedMemory(found.address, array.nbytes, array)
         return cupy.ndarray(found.shape, found.dtype, cupy.cuda.MemoryPointer(memory, 0))

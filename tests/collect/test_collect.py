@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numba import cuda
 from numba.extending import register_jitable
 from plain_python import assert_agrees, assert_same, expected
-from threads import NODE, assert_like_new
+from threads import NODE, assert_like_new, python
 
 import gpualloc as ga
 from benchmarks.launch import to_backend, to_host
@@ -279,3 +279,26 @@ def test_a_result_may_take_most_of_a_fixed_heap(new_heap, backend, name):
     n, h = 200_000, new_heap("256MiB")
     length = int((256 - 64) / 1.25 * 2**20) // n // collector._item.size
     assert len(collector.csr(n, np.full(n, length), heap=h)[1]) == n * length
+
+
+_CACHED = """
+import numpy as np, gpualloc as ga
+@ga.collect(np.float32, cache=True, fastmath=True)
+def halves(i, out):
+    out.append(i / {})
+print(halves.flat(3, heap=ga.heap.init(backend={!r}))[2])
+"""
+
+
+@pytest.mark.slow
+def test_a_cached_function_is_kept_until_its_file_changes(backend, strategy, tmp_path):
+    if backend == "simulator":
+        pytest.skip("the simulator compiles nothing")
+    path, loaded = tmp_path / "program.py", []
+    for divisor in (2, 2, 16):
+        if not path.exists() or path.read_text() != _CACHED.format(divisor, backend):
+            path.write_text(_CACHED.format(divisor, backend))
+        done = python(path, NUMBA_DEBUG_CACHE="1", NUMBA_CACHE_DIR=str(tmp_path))
+        assert done.stdout.split()[-1:] == [str(2 / divisor)], done.stderr
+        loaded.append("data loaded" in done.stdout)
+    assert loaded == [False, True, False]

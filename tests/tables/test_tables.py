@@ -245,11 +245,12 @@ def test_keys_that_collide_neither_hang_nor_take_memory(h, backend):
     if backend == "simulator":
         pytest.skip("it takes too long to simulate")
     victim, other = (ga.Dict(h, np.int64, np.int64) for _ in "ab")
-    keys = _with_hashes(victim, range(5000))
-    for d in (victim, other):
-        over_keys(add, d, keys, 1)
+    keys, empty = _with_hashes(victim, range(5000)), h.occupancy().used_bytes
+    over_keys(add, other, keys, 1)
+    usual = h.occupancy().used_bytes - empty
+    over_keys(add, victim, keys, 1)
     assert len(victim) + victim.dropped() == len(other) == 5000 and len(victim) >= slots.PROBES
-    assert h.occupancy().used_bytes < 1 << 20
+    assert h.occupancy().used_bytes - empty <= 2 * usual
 
 
 @one_heap

@@ -39,7 +39,7 @@ from ..._primitives.atomics import (
     store_release,
 )
 from ..._primitives.instruction import I32
-from ..._primitives.integers import count_bits, lowest_bit, narrow
+from ..._primitives.integers import count_bits, log2, lowest_bit, narrow
 from ..._primitives.lanes import (
     active_lanes,
     ballot,
@@ -75,8 +75,8 @@ _PIECE_BITS = 30
 _PIECE_MASK = (1 << _PIECE_BITS) - 1
 _CLEARED_SHIFT, _LEAST_COPIED_SHIFT, _MOST_COPIED_SHIFT, _PIECES_SHIFT = 11, 6, 10, 14
 """The slots in a piece. A small table has small pieces, so that many warps share its keys."""
-_LEAP, LARGE_SHIFT = 3, 22
-"""A table grows eightfold until it is large, and then doubles."""
+_LEAP, _LARGE_BYTES_SHIFT = 4, 26
+"""A table grows sixteenfold until it is large, and then doubles."""
 _ALIGNMENT = 32
 
 
@@ -173,17 +173,22 @@ def _drain(crew: Crew) -> bool:
 
 
 @device
-def _shifts_to_try(table: int, shift: int, least_shift: I32) -> tuple[int, int]:
+def large_shift(width: int) -> int:
+    return _LARGE_BYTES_SHIFT - 1 - log2(slot_bytes(width) - 1)
+
+
+@device
+def _shifts_to_try(table: int, old: Slots, least_shift: I32) -> tuple[int, int]:
     """The best shift for the new slots, and the least that is worth a move.
 
     The keys alone decide, so that keys which collide cannot make a table large.
     """
-    gone = load_relaxed(table + TOTALS + GONE)
+    shift, gone = old.shift, load_relaxed(table + TOTALS + GONE)
     live, is_littered = load_relaxed(table + TOTALS + TAKEN) - gone, 16 * gone >= 1 << shift
     if least_shift > shift:
         return least_shift, least_shift
     grows = 32 * live >= (15 if is_littered else 8) << shift
-    larger = min(shift + _LEAP, max(shift + 1, LARGE_SHIFT), MOST_SHIFT)
+    larger = min(shift + _LEAP, max(shift + 1, large_shift(old.width)), MOST_SHIFT)
     return larger if grows else shift, shift if is_littered else shift + 1
 
 
@@ -193,7 +198,7 @@ def _begin(h: Handle, crew: Crew, least_shift: I32) -> bool:
     table, address = crew.table, 0
     has_drained = _drain(crew)
     old = gates.slots_at(table, gates.place_of(table), crew.width)
-    shift, least = _shifts_to_try(table, old.shift, least_shift)
+    shift, least = _shifts_to_try(table, old, least_shift)
     while has_drained and shift >= least:
         nbytes = slot_bytes(crew.width) << shift
         address = malloc_together(pinned(h), crew.warp, nbytes)

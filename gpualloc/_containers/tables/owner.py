@@ -185,7 +185,7 @@ class Table(Owner):
         """
         state = self._state(memory)
         shift = state.slots.shift
-        is_due = shift >= moving.LARGE_SHIFT and 2 * state.length > 1 << shift
+        is_due = shift >= moving.large_shift(self._width) and 2 * state.length > 1 << shift
         return self._grow(memory, state, min(shift + 1, MOST_SHIFT)) if is_due else state
 
     def _require_whole(self, memory: Access, dropped: int, has_refused: bool, cure: str) -> None:

@@ -10,19 +10,22 @@ import json
 import re
 from pathlib import Path
 
-from . import allocator, programs
+from . import allocator, containers, programs
 from .run import Run
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-TABLES = {each.__name__: each for each in (*allocator.TABLES, *programs.TABLES)}
+TABLES = {each.__name__: each for each in (*allocator.TABLES, *containers.TABLES, *programs.TABLES)}
 PLACE = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
 def load():
     """The GPU's results, and the CPU's."""
-    paths = (ROOT / "benchmarks" / "results" / name for name in ("h200.json", "cpu.json"))
-    return [Run(json.loads(path.read_bytes())) for path in paths]
+    folder, names = ROOT / "benchmarks" / "results", ("h200", "h200-containers", "cpu")
+    gpu, more, cpu = (Run(json.loads((folder / f"{name}.json").read_bytes())) for name in names)
+    gpu["tables"] |= more["tables"]
+    gpu["commit"] += f", and {more['commit']} for the whole programs, `collect` and the tables"
+    return gpu, cpu
 
 
 def with_figures(text, gpu, cpu):

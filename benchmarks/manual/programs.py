@@ -2,25 +2,10 @@
 
 from ..allocators import BUILT_IN
 from ..row_programs import APPEND, HAND_TUNED, PROGRAMS, STORE, TWO_PASSES, WRITER
-from ..tables import by_rows, table
+from ..tables import by_rows
 from .run import excerpt
 
 _RATIO, _MEMORY = "÷ count, then fill", "memory ÷ the CSR's"
-
-
-def headline_programs(gpu, cpu):
-    labels = {
-        "Factors": "The prime factors above",
-        "Neighbours": "Each point's neighbours, 198 a row",
-        "Cheap": "Filtering an array, 25 items a row",
-        "Costly": "Filtering hashes, 18 items a row",
-        "Short": "Filtering bytes, 4 items a row",
-    }
-    rows = []
-    for name, label in labels.items():
-        rival, own = (gpu.table(f"{name}, ")[variant]["whole"] for variant in (TWO_PASSES, WRITER))
-        rows.append([label, f"{rival / 1e3:.2f}", f"{own / 1e3:.2f}", f"**{own / rival:.2f}**"])
-    return table(["Whole program", "Count, then fill, ms", "gpualloc, ms", "Ratio"], rows)
 
 
 def _for_each_program(gpu, title, lines):
@@ -166,7 +151,7 @@ def steady_graph(gpu, cpu):
 
 
 TABLES = (
-    *(headline_programs, whole_programs, steps, memory, reading, export, empty_ragged),
+    *(whole_programs, steps, memory, reading, export, empty_ragged),
     *(first_result, appends, numpy_in_kernels, mlir_workloads, mlir_programs, mlir_launches),
     *(examples, structures, one_batch, steady_graph),
 )

@@ -75,5 +75,5 @@ def test_each_table_stands_once():
 
 def test_a_changed_result_changes_the_manual():
     text, (gpu, cpu) = manual.PAGES[0].read_text("utf-8"), manual.load()
-    gpu.table("Factors")["writer"]["whole"] *= 1.1
+    gpu.table("collect: rows")["Factors"]["collect, µs"] *= 1.1
     assert text != manual.with_figures(text, gpu, cpu)

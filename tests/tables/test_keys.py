@@ -91,7 +91,10 @@ def test_the_copies_of_removed_keys_go_back_to_the_heap(h, backend):
         for step in range(2 if backend == "simulator" else 12):
             keys = np.repeat(np.arange(count) + step * count, 3).view(np.uint8).reshape(count, 24)
             assert over_keys(enter, s, keys).all() and over_keys(remove, s, keys).all()
-        assert h.occupancy().live_blocks < (2 if backend == "simulator" else 3) * count
+        with h._engine.access(None) as memory:
+            still_in_slots = s._state(memory).taken
+        assert h.occupancy().live_blocks == 2 + still_in_slots
+        assert still_in_slots < (2 if backend == "simulator" else 4) * count  # of 2 or 12 times
     assert_like_new(h)
 
 

@@ -104,7 +104,7 @@ class _Tasks(HostAccess):
             task(i, *args)
 
     def map_tray(self, function, h, count):
-        self.tray[0] = function(h, self.tray[0])
+        self.tray[:count] = [function(h, word) for word in self.tray[:count]]
 
 
 class GrowthWorld(World):

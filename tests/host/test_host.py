@@ -195,7 +195,7 @@ def test_a_heap_cannot_be_copied():
 
 def test_all_errors_share_one_base():
     errors = [getattr(gpualloc, name) for name in gpualloc.__all__ if name.endswith("Error")]
-    assert len(errors) == 16
+    assert len(errors) == 18
     assert all(issubclass(error, gpualloc.GpuAllocError) for error in errors)
 
 

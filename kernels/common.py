@@ -1,11 +1,9 @@
-"""What the example programs share: running with a GPU or without one, and reading files."""
+"""What the example programs share: running with a GPU or without one, and the command line."""
 
 import argparse
 import contextlib
 import functools
-import io
 import itertools
-import json
 import sys
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 import gpualloc
+from gpualloc._base.text import READ_ERRORS
 
 
 @functools.cache
@@ -48,13 +47,6 @@ def to_host(*arrays):
     return tuple(a.copy_to_host() if hasattr(a, "copy_to_host") else a for a in arrays)
 
 
-def read_text(path, errors="strict"):
-    """The text of a file in UTF-8, UTF-16 or UTF-32, with every line ending as a newline."""
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.peek(4)[:4])
-        return io.TextIOWrapper(file, encoding, errors).read()
-
-
 def made_up_text(lines=20_000):
     """Lines of up to 40 words. A few words are very common, and most are rare, as in a language."""
     rng, letters = np.random.default_rng(0), np.array(list("abcdefghijklmnopqrstuvwxyzéß<>&'\""))
@@ -64,37 +56,15 @@ def made_up_text(lines=20_000):
     return "\n".join(" ".join(chosen[a:b]) for a, b in itertools.pairwise([0, *ends]))
 
 
-def read_table(path, dtype, choose_columns):
-    """The numbers in a text file, split at commas, semicolons or white space.
-
-    `choose_columns` gets the first row's names, or None, and returns indices, or None for all.
-    """
-    lines = read_text(path, "replace").splitlines()
-    lines = [line for line in lines if line.strip(' \t,;"')]
-    lines = list(itertools.dropwhile(lambda line: line.lstrip()[:1] in "#%", lines))
-    delimiter = next((mark for mark in ";\t," if lines and mark in lines[0]), None)
-    # Further down a comment needs its space, or a spreadsheet's #N/A would be taken for one.
-    lines = [line for line in lines if not line.startswith(("# ", "% "))]
-    split = functools.partial(
-        np.loadtxt, comments=None, delimiter=delimiter, quotechar='"', ndmin=2
-    )
-    names = [name.strip().lower() for name in split(lines[:1], str)[0]] if lines else []
-    has_names = not any(map(_is_number, names))
-    if len(lines) <= has_names:
-        raise ValueError("it has no rows of numbers")
-    return split(lines[has_names:], dtype, usecols=choose_columns(names if has_names else None))
-
-
-def _is_number(text):
-    return text.lstrip("+-.")[:1].isdigit() or text in ("nan", "inf", "-inf")
-
-
-def command_line(description, file_help):
+def command_line(description, file_help, columns=None):
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("file", nargs="?", type=Path, help=f"{file_help} (default: a made-up one)")
     parser.add_argument("--heap", help="a fixed size for the heap (default: it grows)")
+    if columns:
+        meaning = f"the file's columns for {columns}, by name, or from 1 if it has no names"
+        parser.add_argument("--columns", nargs="+", metavar="NAME", help=meaning)
     return parser
 
 
@@ -108,10 +78,13 @@ def run(parser, read, make_up, solve):
 
 
 def read_input(arguments, read, make_up):
+    options = {"columns": arguments.columns} if getattr(arguments, "columns", None) else {}
+    if options and not arguments.file:
+        sys.exit("--columns needs a file, which must come before it")
     try:
-        return read(arguments.file) if arguments.file else make_up()
-    except (OSError, ValueError, EOFError) as error:
-        sys.exit(f"cannot read {arguments.file}: {error}")
+        return read(arguments.file, **options) if arguments.file else make_up()
+    except (*READ_ERRORS, ValueError, OverflowError) as error:
+        sys.exit(f"cannot read {arguments.file}: {error}".strip())
 
 
 @contextlib.contextmanager

@@ -1,9 +1,9 @@
 """Keep a graph in heap lists while batches of edges come and go, and then search it.
 
-python -m kernels.dynamic_graph [EDGES.txt]
+python -m kernels.dynamic_graph [EDGES.txt] [--columns SOURCE TARGET]
 
-Each line of the file starts with two integers: a directed edge's source and target. Half of the
-edges come first. Each later batch inserts more of them, and deletes some that came before.
+Each row of the file has two integers: a directed edge's source and target. Half of the edges come
+first. Each later batch inserts more of them, and deletes some that came before.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from scipy.sparse import csgraph
 from gpualloc import heap_address, heap_list, heap_list_at
 
 from . import common
+from .reading import read_edges
 
 UNREACHED = ABSENT = _HOLE = -1
 
@@ -173,17 +174,6 @@ def skewed_edges(n=50_000):
     return np.c_[sources, rng.integers(0, n, sources.size)]
 
 
-def read_edges(path):
-    def ends(names):
-        is_named = names and "source" in names and "target" in names
-        return [names.index("source"), names.index("target")] if is_named else [0, 1]
-
-    labels = common.read_table(path, np.longdouble, ends)  # which holds any int64 exactly
-    if (wrong := labels[~np.isfinite(labels) | (labels != np.floor(labels))]).size:
-        raise ValueError(f"a vertex must be an integer, but one is {float(wrong[0])}")
-    return np.unique(labels, return_inverse=True)[1].reshape(-1, 2)
-
-
 def solve(h, edges, arguments):
     n, batches = edges.max() + 1, list(make_batches(edges, count=8))
     lists = build(h, n, [by_source(*batch, h.backend) for batch in batches])
@@ -203,7 +193,8 @@ def solve(h, edges, arguments):
 
 
 def main():
-    common.run(common.command_line(__doc__, "a list of edges"), read_edges, skewed_edges, solve)
+    parser = common.command_line(__doc__, "a list of edges", "source and target")
+    common.run(parser, read_edges, skewed_edges, solve)
 
 
 if __name__ == "__main__":

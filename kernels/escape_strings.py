@@ -11,6 +11,7 @@ from numba.extending import register_jitable
 from gpualloc import collect
 
 from . import common
+from .reading import read_text
 
 ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#x27;"}
 REPLACEMENTS = np.array(
@@ -60,7 +61,7 @@ def solve(h, text, arguments):
 
 def main():
     parser = common.command_line(__doc__, "text, with a string on each line")
-    common.run(parser, common.read_text, common.made_up_text, solve)
+    common.run(parser, read_text, common.made_up_text, solve)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ python -m kernels.image_pyramid [--zoom N]
 """
 
 import argparse
+import gc
 import sys
 
 import numpy as np
@@ -107,6 +108,7 @@ def process(pool, frames):
         edges = common.to_host(find_edges(there, pool.empty_pitched, backend))[0]
         assert np.allclose(edges, find_edges_with_scipy(frame), atol=0.01), f"{name} differs"
         del edges
+        gc.collect()  # compiling a kernel can leave its arguments in a cycle of references
         grown = pool.stats().reservations - before
         print(f"{name}: {frame.shape[1]} x {frame.shape[0]}, and the pool grew {grown} times")
     stats = pool.stats()

@@ -1,6 +1,6 @@
 """Find each point's neighbours within a radius, in one pass with collect.
 
-python -m kernels.neighbours [POINTS.npy or POINTS.csv] [--radius R]
+python -m kernels.neighbours [POINTS.npy or POINTS.csv] [--columns X Y Z] [--radius R]
 """
 
 import itertools
@@ -13,6 +13,7 @@ from scipy.spatial import cKDTree
 from gpualloc import collect
 
 from . import common
+from .reading import read_points
 
 
 @register_jitable
@@ -56,23 +57,6 @@ def clustered_points(n=30_000):
     return centres[rng.choice(clusters, n, p=weights / weights.sum())] + rng.normal(size=(n, 3))
 
 
-def read_points(path):
-    def coordinates(names):
-        named = [names.index(axis) for axis in "xyz" if axis in (names or ())]
-        return named if len(named) > 1 else None
-
-    is_binary = path.suffix.lower() == ".npy"
-    points = np.load(path) if is_binary else common.read_table(path, float, coordinates)
-    if points.ndim != 2 or points.shape[1] not in (2, 3) or not len(points):
-        raise ValueError(
-            f"its shape is {points.shape}, but a row needs two or three coordinates, "
-            "or columns named x, y and z"
-        )
-    if points.dtype.kind not in "iuf" or not np.isfinite(points).all():
-        raise ValueError("its coordinates are not all real, finite numbers")
-    return np.pad(points.astype(float), ((0, 0), (0, 3 - points.shape[1])))
-
-
 def solve(h, points, arguments):
     radius = arguments.radius
     if radius is None:
@@ -101,7 +85,9 @@ def solve(h, points, arguments):
 
 
 def main():
-    parser = common.command_line(__doc__, "a cloud of points in two or three dimensions")
+    parser = common.command_line(
+        __doc__, "a cloud of points in two or three dimensions", "x, y and z"
+    )
     parser.add_argument("--radius", type=float, help="default: one that holds about 32 points")
     common.run(parser, read_points, clustered_points, solve)
 

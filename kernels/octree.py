@@ -1,6 +1,6 @@
 """Build an octree by inserting all its points at once, and then count the points in boxes.
 
-python -m kernels.octree [POINTS.npy or POINTS.csv] [--reach R]
+python -m kernels.octree [POINTS.npy or POINTS.csv] [--columns X Y Z] [--reach R]
 """
 
 import numpy as np
@@ -10,7 +10,8 @@ from scipy.spatial import cKDTree
 from gpualloc import atomic, heap_address, heap_free, heap_list, heap_new, heap_record
 
 from . import common
-from .neighbours import clustered_points, read_points
+from .neighbours import clustered_points
+from .reading import read_points
 
 LEVELS = 21
 """Space is cut into 2^LEVELS cells along each axis."""
@@ -132,7 +133,9 @@ def with_equal_points(n=30_000):
 
 
 def main():
-    parser = common.command_line(__doc__, "a cloud of points in two or three dimensions")
+    parser = common.command_line(
+        __doc__, "a cloud of points in two or three dimensions", "x, y and z"
+    )
     parser.add_argument("--reach", type=float, help="half a box's side (default: 2%% of the cloud)")
     common.run(parser, read_points, with_equal_points, solve)
 

@@ -15,6 +15,7 @@ from scipy import sparse
 import gpualloc.dask
 
 from . import common, sparse_product
+from .reading import read_matrix
 
 
 def multiply_rows(a, b):
@@ -48,7 +49,7 @@ def main():
     parser = common.command_line(__doc__, "a matrix in the Matrix Market format")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="of workers with one thread each")
     arguments = parser.parse_args()
-    a = common.read_input(arguments, sparse_product.read_matrix, sparse_product.skewed_matrix)
+    a = common.read_input(arguments, read_matrix, sparse_product.skewed_matrix)
     local = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     try:
         client = Client(arguments.scheduler) if arguments.scheduler else Client(**local)

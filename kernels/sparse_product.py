@@ -7,11 +7,12 @@ A matrix that is not square is multiplied by its transpose.
 
 import numpy as np
 from numba.extending import register_jitable
-from scipy import io, sparse
+from scipy import sparse
 
 from gpualloc import Ragged, heap_empty, heap_free
 
 from . import common
+from .reading import read_matrix
 
 ENTRY = np.dtype([("column", np.int32), ("value", np.float64)], align=True)
 UNUSED = -1
@@ -97,13 +98,6 @@ def skewed_matrix(n=20_000):
     rows = np.repeat(np.arange(n), np.minimum(3 * (1 + rng.pareto(1.5, n)), 256).astype(int))
     places = rows, (rows + rng.integers(-2000, 2000, rows.size)) % n
     return sparse.csr_array((rng.normal(size=rows.size), places), (n, n))
-
-
-def read_matrix(path):
-    matrix = sparse.csr_array(io.mmread(path))
-    if matrix.dtype.kind == "c" or not np.isfinite(matrix.data).all():
-        raise ValueError("its entries are not all real, finite numbers")
-    return matrix.astype(float)
 
 
 def second_factor(a):

@@ -11,6 +11,7 @@ from numba.extending import register_jitable
 from gpualloc import Dict
 
 from . import common
+from .reading import read_text
 
 SPAN = 32
 """The bytes of text that each thread gets."""
@@ -58,7 +59,7 @@ def solve(h, text, arguments):
 
 def main():
     parser = common.command_line(__doc__, "text, which is split at ASCII white space")
-    common.run(parser, common.read_text, common.made_up_text, solve)
+    common.run(parser, read_text, common.made_up_text, solve)
 
 
 if __name__ == "__main__":

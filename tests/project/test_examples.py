@@ -1,5 +1,6 @@
-"""The example programs, which check themselves against other libraries, and their readers."""
+"""The example programs, which check themselves against other libraries."""
 
+import gc
 import re
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from threads import on_the_default_backend
 
 from benchmarks import structures
+from gpualloc import heap
 from kernels import (
     common,
     dynamic_graph,
@@ -61,6 +63,18 @@ def test_a_program_agrees_with_scipy_or_says_why_it_cannot(module, monkeypatch, 
     ):
         with pytest.raises(SystemExit, match=cause):
             main(module, monkeypatch, *arguments)
+
+
+@pytest.mark.parametrize("module", [neighbours, dynamic_graph, octree], ids=lambda m: m.__name__)
+def test_a_program_reads_the_columns_that_it_is_given(module, monkeypatch, tmp_path):
+    path, given = tmp_path / "own.csv", []
+    path.write_text("a,b,c\n5,1,0\n")
+    monkeypatch.setattr(module, "solve", lambda h, numbers, arguments: given.append(numbers))
+    monkeypatch.setattr(common, "new_heap", lambda size: heap.init("1MiB", backend="cpu"))
+    main(module, monkeypatch, path, "--columns", "b", "c")
+    assert given[0][0, :2].tolist() == [1, 0]
+    pytest.raises(SystemExit, main, module, monkeypatch, path).match("'a', 'b', 'c'.*--columns")
+    pytest.raises(SystemExit, main, module, monkeypatch, "--columns", "b").match("needs a file")
 
 
 @on_the_default_backend()
@@ -121,64 +135,21 @@ def test_an_octree_keeps_no_node_that_lost_its_race_and_survives_equal_points():
 @pytest.mark.slow
 @on_the_default_backend()
 def test_the_image_pyramid_agrees_with_scipy_and_grows_only_in_its_first_frame(monkeypatch, capsys):
-    main(image_pyramid, monkeypatch)
+    """In the worst case: as when it compiles for a GPU, the first blur leaves a cycle behind."""
+    parallel, first = common.parallel, iter([True])
+
+    def leaving_a_cycle(body, backend):
+        if body is image_pyramid.blur and next(first, False):
+            cycle = [sys._getframe(1)]
+            cycle.append(cycle)
+        return parallel(body, backend)
+
+    monkeypatch.setattr(common, "parallel", leaving_a_cycle)
+    gc.disable()
+    try:
+        main(image_pyramid, monkeypatch)
+    finally:
+        gc.enable()
     out = capsys.readouterr().out
     assert out.endswith("agrees\n") and out.count("grew 0 times") == 5
     assert float(re.search(r"reserved (\S+) times", out)[1]) <= 1.25
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        b"1.5,2\n-3,4e0\n",
-        b"\xef\xbb\xbfx;y\r\n1.5;2\r\n\r\n-3;4\r\n;\r\n",
-        b'"id","Y","X"\n1,2,"1.5"\n2,4,-3\n',
-        b"# a comment\n 1.5   2\n-3 4",
-        "1.5\t2\n-3\t4\n".encode("utf-16"),
-    ],
-)
-def test_points_are_read_as_people_save_them(tmp_path, data):
-    (tmp_path / "points.csv").write_bytes(data)
-    assert neighbours.read_points(tmp_path / "points.csv").tolist() == [[1.5, 2, 0], [-3, 4, 0]]
-
-
-def test_points_are_read_from_npy(tmp_path):
-    np.save(tmp_path / "points.npy", np.eye(3, dtype=np.int8))
-    assert np.array_equal(neighbours.read_points(tmp_path / "points.npy"), np.eye(3))
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("1,2,3,4\n", "two or three coordinates"),
-        ("1,nan\n", "finite"),
-        ("1,5;2,5\n", "'1,5'"),
-        ("1,2\n#N/A,3\n", "'#N/A'"),
-        ("1,2\n3\n", "number of columns changed"),
-        ("x,y\n", "no rows of numbers"),
-    ],
-)
-def test_unclear_points_are_refused(tmp_path, text, cause):
-    (tmp_path / "points.csv").write_text(text)
-    with pytest.raises(ValueError, match=cause):
-        neighbours.read_points(tmp_path / "points.csv")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "# FromNodeId\tToNodeId\n5\t9007199254740993\n9007199254740992\t5\n",
-        "1.0e+00 3.0e+00\n# the rest\n2.0e+00 1.0e+00\n",
-        "% weighted\n1 3 0.5\n2 1 0.25\n",
-        "weight,target,source\n0.5,3,1\n0.5,1,2\n",
-    ],
-)
-def test_edges_are_read_and_renumbered(tmp_path, text):
-    (tmp_path / "edges").write_text(text)
-    assert dynamic_graph.read_edges(tmp_path / "edges").tolist() == [[0, 2], [1, 0]]
-
-
-def test_a_vertex_that_is_no_integer_is_refused(tmp_path):
-    (tmp_path / "edges").write_text("1 2.5\n")
-    with pytest.raises(ValueError, match=r"integer, but one is 2\.5"):
-        dynamic_graph.read_edges(tmp_path / "edges")

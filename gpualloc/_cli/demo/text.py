@@ -3,11 +3,11 @@
 import sysconfig
 from pathlib import Path
 
-import chardet
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.sizes import format_size
+from ..._base.text import READ_ERRORS, decoded, opened
 from ..._memory.gauges import free_host_bytes
 
 SHORTEST_SHARE, LONGEST_LINE = 64, 16_384
@@ -18,13 +18,6 @@ HOST_BYTES_PER_BYTE = 24
 """What the demo may need for a byte of text: copies, line offsets, and a heap on the host."""
 
 IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
-
-_ENCODINGS = (
-    "utf-8",
-    "utf-8-sig",
-    *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")),
-)
-"""Text in any other can be split at ASCII spaces as it is, so its bytes pass through."""
 
 
 class InputError(Exception):
@@ -50,28 +43,23 @@ def read_file(path: Path) -> bytes:
     data = bytearray()
     try:
         fits = path.stat().st_size <= limit
-        with path.open("rb") as file:  # a pipe has no size, so it is measured as it is read
+        with opened(path) as file:  # a pipe or a packed file is measured as it is read
             while fits and (piece := file.read(1 << 24)):
                 data += piece
                 fits = len(data) <= limit
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except READ_ERRORS as error:
+        raise InputError(f"cannot read {path}: {error}") from None
     if not fits:
         raise InputError(
             f"{path} is too large: with {format_size(free)} of memory free, "
             f"the demo takes up to {format_size(limit)} of text"
         )
-    return _as_utf8(bytes(data), path)
-
-
-def _as_utf8(data: bytes, path: Path) -> bytes:
-    found = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    encoding = found["encoding"] or "utf-8"
-    try:
-        return data.decode(encoding, "surrogateescape").encode(errors="surrogateescape")
+    try:  # text in an older encoding can be split at ASCII spaces as it is, so its bytes pass
+        return decoded(bytes(data), "surrogateescape").encode(errors="surrogateescape")
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{path} starts as {encoding.upper()} text, but at byte {error.start}: {error.reason}"
+            f"{path} starts as {error.encoding.upper()} text, but at byte {error.start}: "
+            f"{error.reason}"
         ) from None
 
 

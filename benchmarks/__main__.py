@@ -27,10 +27,8 @@ _TABLES = {
     "pool": ["pool"],
     "cpp": ["cpp"],
     "mlir": ["mlir"],
-    "plot": ["heap_plot"],
-    # These end with a profiler, after which launches stay slower. So run each by itself.
-    "collect": ["collecting"],
     "rows": ["whole_programs"],
+    "collect": ["collecting"],  # it ends with a profiler, after which launches stay slower
 }
 PARTS = ("times", "built-in", "costs", "scaling", "space", "traces", *_TABLES)
 
@@ -119,6 +117,7 @@ def measure_parts(arguments, settings, peers, results):
 def main():
     arguments = parse_arguments()
     warnings.filterwarnings("ignore", message=".*Grid size")
+    warnings.filterwarnings("ignore", message=".*had not reported")  # heaps are filled on purpose
     try:
         settings = choose_settings(arguments)
         results = facts.machine(settings.backend) | {"settings": asdict(settings)}

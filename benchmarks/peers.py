@@ -1,4 +1,4 @@
-"""Reading another allocator's results. docs/benchmarks.md gives the file's shape."""
+"""Reading another allocator's results. docs/results/method.md gives the file's shape."""
 
 import json
 

@@ -154,9 +154,9 @@ class Job(NamedTuple):
         return lambda *outputs: launch(self.rows, *outputs, self.inputs)
 
 
-def make_job(name, settings):
+def make_job(name, settings, shrink=1):
     scanner, rows, make_inputs = PROGRAMS[name]
-    rows, backend = rows // settings.divisor, settings.backend
+    rows, backend = rows // settings.divisor // shrink, settings.backend
     return Job(scanner, rows, common.to_backend(backend, *make_inputs(rows)), backend)
 
 

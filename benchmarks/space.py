@@ -156,8 +156,6 @@ def ages_well(h, share, for_each=for_each):
 def ageing(settings, new_heap):
     """At its peak a heap holds one turn's blocks, and as many bytes of survivors."""
     with new_heap(max((64 << 20) // settings.divisor, 4 << 20)) as h:
-        if h.strategy == "circular":  # which sets no pages aside
-            return {}
         percent = bisect.bisect_left(range(1, 50), True, key=lambda n: not ages_well(h, n / 100))
         return {"ageing: the most in use with no NULL": 2 * percent / 100}
 

@@ -11,7 +11,7 @@ import gpualloc
 from kernels import common, escape_strings, octree, word_counts
 
 from .timing import median_wall_time, medians_in_turns
-from .workloads import N, VoidFigureError
+from .workloads import SHRINK, N, VoidFigureError
 
 _TURNS = 3
 
@@ -20,14 +20,15 @@ def tables(settings, time_limit):
     if settings.backend != "cuda" or not find_spec("cupy"):
         yield "Structures", {"all programs": {"not run": "their rivals need a GPU and CuPy"}}
         return
-    text = common.made_up_text(N // settings.divisor)
-    with gpualloc.heap.init() as h:
-        programs = {"octree": trees(h, 4 * N // settings.divisor)}
-        programs |= {"word counts": words(h, text), "escaping": strings(h, text)}
-        yield (
-            "Structures, µs",
-            {name: compare(h, *both, settings) for name, both in programs.items()},
-        )
+    found = {}
+    for shrink, label in ((1, ""), (SHRINK, ", small")):
+        lines = N // settings.divisor // shrink
+        text = common.made_up_text(lines)
+        with gpualloc.heap.init() as h:
+            programs = {"Building the octree": trees(h, 4 * lines)}
+            programs |= {"Counting words": words(h, text), "Escaping strings": strings(h, text)}
+            found |= {name + label: compare(h, *both, settings) for name, both in programs.items()}
+    yield "Structures, µs", found
 
 
 def compare(h, ours, rival, settings):

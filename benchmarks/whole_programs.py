@@ -1,4 +1,4 @@
-"""One pass into a Ragged beside counting and then filling, and what a Ragged's other steps cost.
+"""One pass into a Ragged beside counting and then filling, and what reading its rows costs.
 
 Each function measures one thing and returns a dict, with times in microseconds:
 
@@ -23,7 +23,6 @@ from .row_programs import (
     TWO_PASSES,
     VARIANTS,
     WRITER,
-    Job,
     Steps,
     array_library,
     can_run,
@@ -32,11 +31,9 @@ from .row_programs import (
     make_job,
 )
 from .timing import Stopwatch, median_wall_time, medians_in_turns, wall_time
-from .workloads import N, VoidFigureError
+from .workloads import SHRINK, VoidFigureError
 
 _TURNS = 7
-_EXPORTED_ITEMS = 25 * N
-MEAN_LENGTHS, SKEWS = (25, 200), ("even", "heavy-tailed", "one long row")
 
 
 def new_heap(settings):
@@ -51,15 +48,9 @@ def tables(settings, time_limit):
     with new_heap(settings) as h:
         for name, job in jobs.items():
             yield f"{name}, {job.rows:,} rows; µs", compare(job, h, settings)
-        yield "An empty Ragged", {f"{N // settings.divisor:,} rows": empty_ragged(h, settings)}
+            small = make_job(name, settings, SHRINK)
+            yield f"Small {name}, {small.rows:,} rows; µs", compare(small, h, settings)
         yield "Summing each row", {name: reading(job, h, settings) for name, job in jobs.items()}
-        # This comes last, because launches stay slower once a profiler has been attached.
-        exports = {
-            f"mean {mean}, {skew}": export(mean, skew, h, settings)
-            for mean in MEAN_LENGTHS
-            for skew in SKEWS
-        }
-        yield f"Ragged.to_csr, by {_clock(settings.backend)}", exports
 
 
 def compare(job, h, settings, variants=tuple(VARIANTS)):
@@ -117,13 +108,6 @@ def _for_numba(argument):
     return cuda.as_cuda_array(argument) if is_cupys else argument
 
 
-def empty_ragged(h, settings):
-    def make_and_free():
-        gpualloc.Ragged(h, N // settings.divisor, np.int32).free()
-
-    return {"make and free, µs": median_wall_time(make_and_free, settings)}
-
-
 def _sum_csr(i, sums, offsets, values):
     total = 0
     for k in range(offsets[i], offsets[i + 1]):
@@ -167,89 +151,3 @@ def reading(job, h, settings, variant=WRITER, readers=tuple(READERS)):
                 raise VoidFigureError(f"{name} gave other sums than the CSR")
             figures |= {f"{name}, µs": time, f"{name} ÷ CSR": time / csr_time}
     return figures
-
-
-def _consecutive(keep):
-    """A program whose CSR has the given offsets, and the values 0, 1, 2 and so on."""
-
-    def scan(i, out, at, inputs):
-        (offsets,) = inputs
-        for x in range(offsets[i], offsets[i + 1]):
-            keep(out, at, x)
-            at += 1
-        return at
-
-    return scan
-
-
-def _offsets(items, mean, skew):
-    rng, rows = np.random.default_rng(0), items // mean
-    if skew == "even":
-        weights = rng.uniform(0.5, 1.5, rows)
-    elif skew == "heavy-tailed":
-        weights = 1 + rng.pareto(1.1, rows)
-    else:
-        weights = np.ones(rows)
-        weights[rows // 3] = 99 * rows
-    return np.r_[0, np.cumsum(weights) * (items / weights.sum())].round().astype(np.int64)
-
-
-def export(mean, skew, h, settings, variant=WRITER):
-    """`to_csr()` of the rows that `variant` made, beside a copy of its result."""
-    offsets, xp = (
-        _offsets(_EXPORTED_ITEMS // settings.divisor, mean, skew),
-        array_library(h.backend),
-    )
-    job = Job(_consecutive, offsets.size - 1, common.to_backend(h.backend, offsets), h.backend)
-    with fill_ragged(variant, job, h, Steps()) as r:
-        csr = [xp.asarray(array) for array in r.to_csr()]
-        if not all(map(xp.array_equal, csr, (xp.asarray(offsets), xp.arange(offsets[-1])))):
-            raise VoidFigureError("the export is wrong")
-        whole = median_wall_time(r.to_csr, settings)
-        own = sum(device_times(r.to_csr, settings).values())
-    copy = sum(device_times(lambda: [_memcpy(array) for array in csr], settings).values())
-    return {
-        "longest row": int(np.diff(offsets).max()),
-        "whole call, µs": whole,
-        "its work, µs": own,
-        "a copy, µs": copy,
-        "÷ a copy": own / copy,
-    }
-
-
-def _memcpy(array):
-    """CuPy's own `copy` runs a kernel, which takes twice as long as the driver's copy."""
-    if isinstance(array, np.ndarray):
-        return array.copy()
-    copy = array_library("cuda").empty_like(array)
-    copy.data.copy_from_device_async(array.data, array.nbytes)
-    return copy
-
-
-_PROFILER, _EVENTS = "the time in kernels and copies (CUPTI)", "events around the call"
-
-
-def _clock(backend):
-    if backend == "cpu":
-        return "the host's clock"
-    return _PROFILER if find_spec("torch") else _EVENTS
-
-
-def device_times(function, settings):
-    """{kernel or copy: its mean time in a call}. Without PyTorch's profiler, one for the call."""
-    function()
-    if _clock(settings.backend) != _PROFILER:
-        stopwatch = Stopwatch(settings.backend)
-        return {"all": statistics.mean(stopwatch.time(function) for _ in range(settings.rounds))}
-    from torch import profiler
-
-    cuda.synchronize()
-    with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(settings.rounds):
-            function()
-        cuda.synchronize()
-    times = collections.Counter()
-    for event in profile.events():
-        if event.device_type.name == "CUDA":
-            times[event.name] += event.time_range.elapsed_us() / settings.rounds
-    return dict(times)

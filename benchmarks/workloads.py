@@ -1,4 +1,4 @@
-"""The timed workloads. docs/benchmarks.md describes each, and the method."""
+"""The timed workloads. docs/results/allocator.md describes each, and the method."""
 
 import functools
 import statistics
@@ -14,6 +14,8 @@ from .timing import Stopwatch
 
 N = 1 << 20
 HEAP_BYTES = 16 << 30
+SHRINK = 128
+"""Each whole program also runs on an input that is this many times smaller."""
 
 
 class VoidFigureError(Exception):

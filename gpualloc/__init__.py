@@ -49,7 +49,7 @@ from ._heap.heap_jit import heap_jit
 from ._pool.pool import Pool
 from ._pool.stats import PoolStats
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Dict",

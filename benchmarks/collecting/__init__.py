@@ -1,4 +1,4 @@
-"""Whole programs on `collect`, each beside its rival. docs/benchmarks.md describes them."""
+"""Whole programs on `collect`, each beside its rival. docs/results/collect.md describes them."""
 
 from importlib.util import find_spec
 

@@ -14,7 +14,7 @@ from kernels import common
 from .. import row_programs
 from ..launch import device_function
 from ..row_programs import TWO_PASSES, VARIANTS, Job, Steps, array_library
-from ..workloads import VoidFigureError
+from ..workloads import SHRINK, VoidFigureError
 from .timing import beside, whole_times
 
 
@@ -71,6 +71,11 @@ _PROGRAMS["Flat"] = (
     lambda n: (np.random.default_rng(0).integers(0, 4, n, np.int32),),
 )
 _PROGRAMS |= {name: (_filtering, n, _shaped(make)) for name, (n, make) in _SHAPES.items()}
+_PROGRAMS |= {
+    f"{name}, small": (scanner, rows // SHRINK, make_inputs)
+    for name, (scanner, rows, make_inputs) in _PROGRAMS.items()
+    if not name.startswith("Small")
+}
 NAMES = tuple(_PROGRAMS)
 
 

@@ -14,7 +14,7 @@ from . import allocator, containers, programs
 from .run import Run
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 TABLES = {each.__name__: each for each in (*allocator.TABLES, *containers.TABLES, *programs.TABLES)}
 PLACE = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.S)
 

@@ -117,22 +117,11 @@ def pool_pyramid(gpu, cpu):
     return excerpt("Images from", gpu.table("The image pyramid"))
 
 
-def pool_placement(gpu, cpu):
-    return excerpt("Placement", gpu.table("Placing images"))
-
-
 def cpp(gpu, cpu):
     return excerpt("µs, malloc plus free", gpu.table("µs, malloc plus free"))
 
 
-def pictures(gpu, cpu):
-    columns = {"Heap, GiB": "heap, GiB", "Blocks": "live blocks"}
-    columns |= {"The first picture, s": "first picture", "A later one, s": "later ones"}
-    rows = {"Scatter": GPUALLOC, "Circular": CIRCULAR}
-    return excerpt("Strategy", gpu.table("Heap.plot()"), rows, columns)
-
-
 TABLES = (
     *(machine, headline_malloc, times, small_heaps, growth, using_blocks, space, traces),
-    *(fixed_costs, pool_calls, pool_small_arrays, pool_pyramid, pool_placement, cpp, pictures),
+    *(fixed_costs, pool_calls, pool_small_arrays, pool_pyramid, cpp),
 )

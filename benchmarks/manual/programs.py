@@ -8,13 +8,15 @@ from .run import excerpt
 _RATIO, _MEMORY = "÷ count, then fill", "memory ÷ the CSR's"
 
 
-def _for_each_program(gpu, title, lines):
+def _for_each_program(gpu, lines, size=""):
     """`lines` maps a label to a variant and one of its figures."""
-    rows = {
-        label: {name: gpu.table(f"{name}, ").get(variant, {}).get(figure, "") for name in PROGRAMS}
+    titles = {name: f"{size}{name}, " for name in PROGRAMS}
+    found = {name: gpu.table(title) for name, title in titles.items() if gpu.has_table(title)}
+    return {
+        label: {name: table.get(variant, {}).get(figure, "") for name, table in found.items()}
         for label, (variant, figure) in lines.items()
+        if found
     }
-    return by_rows(title, rows)
 
 
 def whole_programs(gpu, cpu):
@@ -25,26 +27,14 @@ def whole_programs(gpu, cpu):
         "A list and `r.store` ÷ count, then fill": (STORE, _RATIO),
         "Filling by warps ÷ count, then fill": (HAND_TUNED, _RATIO),
     }
-    return _for_each_program(gpu, "Time", lines)
-
-
-def steps(gpu, cpu):
-    lines = {
-        "Two passes: the kernel that counts": (TWO_PASSES, "count kernel"),
-        "Two passes: the prefix sum": (TWO_PASSES, "prefix sum"),
-        "Two passes: the kernel that fills": (TWO_PASSES, "kernel"),
-        "A writer: making the `Ragged`": (WRITER, "make"),
-        "A writer: the kernel": (WRITER, "kernel"),
-        "A writer: `to_csr()`": (WRITER, "export"),
-        "A writer: `free()`": (WRITER, "free"),
-    }
-    return _for_each_program(gpu, "µs", lines)
+    small = {f"{label}, small": line for label, line in lines.items()}
+    return by_rows("Time", _for_each_program(gpu, lines) | _for_each_program(gpu, small, "Small "))
 
 
 def memory(gpu, cpu):
     ways = {"A writer": WRITER, "`r.append`": APPEND, "A list and `r.store`": STORE}
     lines = {label: (way, _MEMORY) for label, way in ways.items()}
-    return _for_each_program(gpu, "Memory ÷ the CSR's", lines)
+    return by_rows("Memory ÷ the CSR's", _for_each_program(gpu, lines))
 
 
 def reading(gpu, cpu):
@@ -52,23 +42,6 @@ def reading(gpu, cpu):
     ways = {"`for x in r.row(i)`": "r.row ÷ CSR", "`r.get(i, k)`": "r.get ÷ CSR"}
     rows = {label: {name: found[name][way] for name in PROGRAMS} for label, way in ways.items()}
     return by_rows("Time ÷ reading a CSR", rows)
-
-
-def export(gpu, cpu):
-    found = gpu.table("Ragged.to_csr")
-    skews = {"Even lengths": "even", "Heavy-tailed lengths": "heavy-tailed"}
-    skews["One row holds 99%"] = "one long row"
-    rows = {
-        f"{mean} items a row on average": {
-            label: found[f"mean {mean}, {skew}"]["÷ a copy"] for label, skew in skews.items()
-        }
-        for mean in (25, 200)
-    }
-    return by_rows("`to_csr()` ÷ a copy", rows)
-
-
-def empty_ragged(gpu, cpu):
-    return excerpt("An empty `Ragged`", gpu.table("An empty Ragged"))
 
 
 def first_result(gpu, cpu):
@@ -131,10 +104,8 @@ def examples(gpu, cpu):
 
 
 def structures(gpu, cpu):
-    rows = {"Building the octree": "octree", "Counting words": "word counts"}
-    rows["Escaping strings"] = "escaping"
     columns = {"gpualloc, µs": "gpualloc", "The rival, µs": "the rival"}
-    return excerpt("", gpu.table("Structures"), rows, columns | {"Ratio": "gpualloc ÷ the rival"})
+    return excerpt("", gpu.table("Structures"), columns=columns | {"Ratio": "gpualloc ÷ the rival"})
 
 
 def one_batch(gpu, cpu):
@@ -151,7 +122,7 @@ def steady_graph(gpu, cpu):
 
 
 TABLES = (
-    *(whole_programs, steps, memory, reading, export, empty_ragged),
+    *(whole_programs, memory, reading),
     *(first_result, appends, numpy_in_kernels, mlir_workloads, mlir_programs, mlir_launches),
     *(examples, structures, one_batch, steady_graph),
 )

@@ -16,7 +16,7 @@ from kernels import image_pyramid
 
 from ..launch import to_backend, to_host, wait
 from ..workloads import VoidFigureError
-from . import fits, rivals
+from . import rivals
 
 IMAGE = (2160, 3840)
 _MILLION = 10**6
@@ -26,7 +26,6 @@ def tables(settings, time_limit):
     yield "Getting and dropping a float32 image, µs", _calls(settings)
     yield "Arrays of 512 B", _small_arrays(settings)
     yield "The image pyramid", _pyramid(settings)
-    yield "Placing images of changing sizes", fits.compare(settings)
 
 
 def _new_pool(settings):

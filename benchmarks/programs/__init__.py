@@ -17,7 +17,7 @@ from .. import isolated
 from ..allocators import BUILT_IN
 from ..row_programs import TWO_PASSES
 from ..timing import median_wall_time, wall_time
-from ..workloads import VoidFigureError
+from ..workloads import SHRINK, VoidFigureError
 from . import dynamic_graph, neighbours, one_batch, sparse_product, steady_graph
 from .memory import Memory
 
@@ -32,7 +32,8 @@ def tables(settings, time_limit):
         table, expected = _compare(problem, settings)
         if time_limit > 0:
             table[BUILT_IN] = _measure_built_in(module.Problem, expected, settings, time_limit)
-        yield problem.title, table
+        small = _compare(module.Problem(settings, SHRINK), settings)[0]
+        yield problem.title, table | {f"small, {way}": row for way, row in small.items()}
     yield one_batch.table(settings)
     yield steady_graph.table(settings)
 
@@ -42,10 +43,11 @@ def _compare(problem, settings):
     expected = problem.two_passes[TWO_PASSES](memory)()
     size = _size_that_just_fits(problem, 2 * memory.nbytes, settings)
     del memory
-    table = {}
-    for nbytes in (size, 4 * size):
-        name = f"gpualloc, {nbytes // _MIB:,} MiB heap"
-        table[name] = _measure(name, problem.on_heap, expected, settings, nbytes)
+    heaps = {"gpualloc": {}, f"gpualloc, {size / _MIB:,.0f} MiB heap": {"size": size}}
+    table = {
+        name: _measure(name, problem.on_heap, expected, settings, options)
+        for name, options in heaps.items()
+    }
     for name, method in (problem.two_passes | {"padding": problem.padded}).items():
         table[name] = _measure(name, method, expected, settings)
     return table, expected
@@ -73,11 +75,11 @@ def _size_that_just_fits(problem, guess, settings):
     return _HEAP_SIZES[k + 1]
 
 
-def _measure(name, method, expected, settings, heap_bytes=0):
-    """`method` takes a heap before its memory, unless `heap_bytes` is 0."""
+def _measure(name, method, expected, settings, options=None):
+    """With `options` for `heap.init`, `method` takes such a heap before its memory."""
 
     def from_nothing():
-        heaps = [gpualloc.heap.init(heap_bytes, backend=settings.backend)] if heap_bytes else []
+        heaps = [] if options is None else [gpualloc.heap.init(backend=settings.backend, **options)]
         memory = Memory(settings)
         return method(*heaps, memory), heaps, memory  # these are all freed outside the timing
 
@@ -88,7 +90,7 @@ def _measure(name, method, expected, settings, heap_bytes=0):
 
     cold = median_wall_time(from_nothing, settings)
     digest, heaps, memory = from_nothing()
-    peak = heap_bytes + memory.nbytes
+    peak = sum(h.size for h in heaps) + memory.nbytes
     _require_same(digest(), expected, name)
     del digest  # so that the next export can use its memory
     warm = statistics.median(time_again() for _ in range(settings.rounds))

@@ -1,6 +1,5 @@
 """Radius neighbours: the example's one pass, beside the plain and the hand-tuned two passes."""
 
-import dataclasses
 import functools
 
 import numpy as np
@@ -46,8 +45,7 @@ def _growing(move):
 
 class Problem:
     def __init__(self, settings, shrink=1):
-        smaller = dataclasses.replace(settings, divisor=settings.divisor * shrink)
-        self.job = job = row_programs.make_job("Neighbours", smaller)
+        self.job = job = row_programs.make_job("Neighbours", settings, shrink)
         self.n, self.grid = job.rows, job.inputs
         counts = to_host(self._count(Memory(settings)))[1:]
         self.worst = int(counts.max())

@@ -1,4 +1,4 @@
-"""The one allocation behind a heap, on the GPU or on the host, and how the host reaches it."""
+"""The memory behind a heap, on the GPU or on the host, and how the host reaches it."""
 
 import enum
 import functools

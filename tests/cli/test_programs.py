@@ -1,5 +1,6 @@
 """The demo, the first program and the benchmark, run as a user runs them."""
 
+import gzip
 import json
 import re
 import shutil
@@ -59,12 +60,18 @@ def test_the_demo_reads_text_as_people_save_it(capsys, tmp_path, data, counts):
     assert re.search(counts.replace("s", "s?"), out) and "0 live blocks" in out
 
 
+def test_the_demo_unpacks_a_file(capsys, tmp_path):
+    (tmp_path / "text.gz").write_bytes(gzip.compress(TEXT.encode("utf-16")))
+    assert "3 lines, 7 words" in demo(capsys, tmp_path / "text.gz")[1]
+
+
 def test_a_file_that_cannot_be_used_gets_one_line(capsys, tmp_path):
     with (tmp_path / "huge").open("wb") as sparse:
         sparse.truncate(1 << 40)
     (tmp_path / "cut").write_bytes(TEXT.encode("utf-16")[:-1])
     causes = {"missing": "No such file", ".": "directory", "huge": "too large", "cut": "UTF-16"}
-    for name, cause in causes.items():
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(TEXT.encode())[:-9])
+    for name, cause in (causes | {"cut.gz": "ended before"}).items():
         status, out, err = demo(capsys, tmp_path / name)
         assert (status, out, err.count("\n")) == (1, "", 1)
         assert cause in err
@@ -94,9 +101,9 @@ def test_the_first_program_runs(backend):
     assert "sums are right" in done.stdout, done.stderr
 
 
-def test_the_reference_shows_the_first_programs_kernel():
+def test_the_guide_shows_the_first_programs_kernel():
     kernel = re.search(
-        r"@cuda\.jit\n.*?heap_free\(h, p\)", (ROOT / "docs/reference.md").read_text(), re.S
+        r"@cuda\.jit\n.*?heap_free\(h, p\)", (ROOT / "docs/guide/malloc.md").read_text(), re.S
     )
     assert kernel[0] in (ROOT / "kernels/sum_squares.py").read_text()
 
@@ -112,13 +119,6 @@ def test_the_quick_benchmark_writes_a_table_and_json(backend, tmp_path):
     ours = ["gpualloc", "gpualloc, circular"]
     assert list(results["times"]) == [*ours, "bump floor", "store floor", "built-in malloc"]
     assert all("median" in figure for name in ours for figure in results["times"][name].values())
-
-
-def test_the_pools_benchmark_of_placement_runs():
-    from benchmarks.pool import fits
-    from benchmarks.workloads import Settings
-
-    assert list(fits.compare(Settings("cpu", divisor=64))) == ["best fit", "buddy"]
 
 
 @pytest.fixture

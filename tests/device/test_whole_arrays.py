@@ -131,7 +131,7 @@ def test_a_wrong_argument_is_named(backend, body, message):
 
 
 def _table():
-    text = (ROOT / "docs" / "numpy.md").read_text()
+    text = (ROOT / "docs/reference/numpy.md").read_text()
     for row in re.findall(r"^\| (`.*`) \| (yes|no) \| (yes|no) \|(.*)\|$", text, re.M):
         yield pytest.param(
             re.findall("`(.*?)`", row[0]), *(x == "yes" for x in row[1:3]), id=row[0]

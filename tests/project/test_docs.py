@@ -8,7 +8,9 @@ import pytest
 from nbclient import NotebookClient
 from threads import ROOT, on_the_default_backend, python, why_no_gpu
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from gpualloc._compiler.patches.table import REASONS
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 FEWER_THREADS = {"1_000_000": "200", "[3907, 256]": "[4, 64]"}
 
 
@@ -39,6 +41,7 @@ SHOWN = {
     "1-tour": [
         "<table>",
         "[1, 2, 3, 4, 6, 7, 12, 14, 21, 28, 42, 84]",
+        " primes are below ",
         "image/png",
         "invalid calls",
         "allocations failed",
@@ -70,6 +73,20 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
+
+
+def test_the_readme_leads_to_every_page():
+    links = re.findall(r"\]\((docs/[^)#]*)", PAGES[0].read_text())
+    assert {ROOT / link for link in links} == set(ROOT.glob("docs/**/*.md"))
+
+
+def test_the_guide_is_short():
+    assert 0 < sum(len(page.read_text().split()) for page in ROOT.glob("docs/guide/*")) <= 14_000
+
+
+def test_the_page_of_hooks_names_every_patch():
+    page = (ROOT / "docs/internals/hooks.md").read_text()
+    assert [name for name in REASONS if f"`{name}`" not in page] == []
 
 
 def _public_names():

@@ -6,6 +6,7 @@ The simulator needs a process of its own, which test_simulator.py starts.
 
 import collections
 import contextlib
+import gc
 import os
 import threading
 import warnings
@@ -50,6 +51,9 @@ def pytest_runtest_setup(item):
         pytest.skip(f"needs a GPU: {why_no_gpu()}")
     if item.get_closest_marker("alone") and hasattr(item.config, "workerinput"):
         pytest.skip("needs the GPU to itself: run pytest -m alone")
+    # Compiled functions pile up, until a collection that walks them all takes over a second.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=[pytest.param(name, marks=getattr(pytest.mark, name)) for name in BACKENDS])

@@ -108,14 +108,14 @@ def compare(name, h, settings):
     rival = functools.partial(VARIANTS[TWO_PASSES], job, h, Steps())
     own = functools.partial(collector(job.scanner, h.backend).csr, job.rows, job.inputs, heap=h)
     require_equal(own(), expected := rival(), h.backend)
-    memory = {"memory ÷ the result's": working_bytes(h) / sum(each.nbytes for each in expected)}
+    memory = {}
+    if h.backend == "cuda":  # on the CPU, a call's books have gone when it returns
+        memory["memory ÷ the result's"] = working_bytes(h) / sum(each.nbytes for each in expected)
     return beside(rival, own, settings) | memory
 
 
 def working_bytes(h):
-    """What the last call took from the heap. On the CPU its books have gone, so it is unknown."""
-    if h.backend != "cuda":
-        return np.nan
+    """What the last call took from the heap."""
     with h._engine.access(None) as memory:
         shards = books.cleared_bytes(books.GPU_SHARDS_SHIFT)[0]
         start = memory.scratch(1) + shards

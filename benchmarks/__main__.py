@@ -89,10 +89,11 @@ def measure_times(arguments, settings):
 
 def measure_parts(arguments, settings, peers, results):
     """Adds to `results`, and yields after each step."""
-    if peers or {"times", "built-in"} & set(arguments.parts):
+    has_peers_times = any(peer["times"] for peer in peers.values())
+    if has_peers_times or {"times", "built-in"} & set(arguments.parts):
         results["times"] = measure_times(arguments, settings)
-        add_peers(results, peers)
-        yield
+    add_peers(results, peers)
+    yield
     if "costs" in arguments.parts:
         results["costs"] = facts.fixed_costs(settings)
         yield

@@ -1,4 +1,4 @@
-"""Reading another allocator's results. docs/results/method.md gives the file's shape."""
+"""Reading another library's results. docs/results/method.md gives the file's shape."""
 
 import json
 
@@ -6,6 +6,7 @@ from .allocators import BUILT_IN, BUMP, STORE_ONLY, STRATEGIES
 from .workloads import SMALL, STANDARD
 
 _STEPS = {"pair": ["malloc", "free"], "shuffled": ["free"], "churn": ["kernel"]}
+_TABLE_STEPS = ["adding, ms", "finding, ms"]
 _SECTIONS = {"times": STANDARD, "small heaps": {name: each[1] for name, each in SMALL.items()}}
 
 
@@ -14,7 +15,7 @@ def read_peer(path, card, settings):
     try:
         peer = json.loads(path.read_bytes())
         name, its_card = peer["name"], peer["card"]
-        figures = {"times": dict(peer["times"]), "small heaps": dict(peer.get("small heaps", {}))}
+        figures = {section: dict(peer.get(section, {})) for section in (*_SECTIONS, "hash table")}
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a JSON object of results: {error}") from None
     except KeyError as error:
@@ -33,6 +34,11 @@ def read_peer(path, card, settings):
             if not _is_figure(figure, steps):
                 needs = f"a 'median' or a 'first' with positive {steps}, in order"
                 raise ValueError(f"{path}: {label!r} needs {needs}")
+    for label, times in figures["hash table"].items():
+        if not _has_times(times, _TABLE_STEPS):
+            raise ValueError(f"{path}: {label!r} needs positive {_TABLE_STEPS}, in order")
+    if not any(figures.values()):
+        raise ValueError(f"{path} has no figures under any of {list(figures)}")
     return name, figures
 
 
@@ -40,7 +46,9 @@ def add_peers(results, peers):
     """`peers` is a dict of what `read_peer` has returned."""
     for name, sections in peers.items():
         for section, figures in sections.items():
-            if figures:
+            if figures and section == "hash table":
+                results.setdefault("tables", {})[f"Tables: {name}"] = figures
+            elif figures:
                 results.setdefault(section, {})[name] = figures
 
 
@@ -50,10 +58,12 @@ def _is_figure(figure, steps):
     if "void" in figure or _is_positive(figure.get("stopped_after_seconds")):
         return True
     rounds = [figure[which] for which in ("first", "median") if which in figure]
-    return bool(rounds) and all(
-        isinstance(times, dict) and list(times) == steps and all(map(_is_positive, times.values()))
-        for times in rounds
-    )
+    return bool(rounds) and all(_has_times(times, steps) for times in rounds)
+
+
+def _has_times(times, steps):
+    is_shaped = isinstance(times, dict) and list(times) == steps
+    return is_shaped and all(map(_is_positive, times.values()))
 
 
 def _is_positive(value):

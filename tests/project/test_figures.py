@@ -46,12 +46,23 @@ def test_a_peers_first_round_is_marked_and_a_void_time_is_not_compared(tmp_path)
     assert tables.small_heaps_rows(results) == {"Peer": {"1 GiB, Churn": "over 3 s"}}
 
 
+def test_a_peers_hash_table_reaches_the_manual(tmp_path):
+    gpu, cpu = manual.load()
+    figures = {"Sequential": {"adding, ms": 777, "finding, ms": 888}}
+    add_peers(gpu, dict([_read(tmp_path, name="cuCollections", **{"hash table": figures})]))
+    lines = manual.TABLES["hash_tables"](gpu, cpu).splitlines()
+    (cells,) = (line.split(" | ") for line in lines if line.startswith("| Sequential"))
+    assert (cells[3], cells[5]) == ("777", "888")
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"card": "another"}, "measured on 'another'"),
         ({"divisor": 2}, "divisor"),
         ({"name": GPUALLOC}, "is taken"),
+        ({}, "has no figures"),
+        ({"hash table": {"Sequential": {"adding, ms": 5}}}, "finding, ms"),
         ({"times": {"17 B": {}}}, "not one of"),
         ({"times": {"16 B": {"rounds": 0}}}, "needs a 'median' or a 'first'"),
         ({"small heaps": {"1 GiB, Churn": {"first": _pair(1, 1)}}}, "kernel"),

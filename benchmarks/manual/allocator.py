@@ -8,6 +8,7 @@ from .run import excerpt
 def machine(gpu, cpu):
     versions = ", ".join(f"{name} {version}" for name, version in gpu["versions"].items())
     rows = {"Card": gpu["card"], "Commit": gpu["commit"], "Versions": versions}
+    rows["The CPU back end's figures"] = f"commit {cpu['commit']}, on a machine with {cpu['card']}"
     return "\n".join(f"- {name}: {value}" for name, value in rows.items())
 
 

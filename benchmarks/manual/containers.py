@@ -1,5 +1,6 @@
 """The manual's tables about `collect`, small steps and hash tables."""
 
+from ..row_programs import PROGRAMS
 from ..tables import by_rows, table
 from .run import excerpt
 
@@ -46,6 +47,15 @@ def collect_calls(gpu, cpu):
     return by_rows("", rows | {name.capitalize(): row for name, row in larger.items()})
 
 
+def collect_on_the_cpu(gpu, cpu):
+    found, names = cpu.table("collect: rows"), (*PROGRAMS, "Flat")
+    rows = {
+        label: {name: found[name + size]["÷ the rival"] for name in names}
+        for label, size in {"The whole input": "", "A small input": ", small"}.items()
+    }
+    return by_rows("`collect` ÷ count, then fill", rows)
+
+
 def small_steps(gpu, cpu):
     return by_rows("µs", gpu.table("A Ragged's small steps"))
 
@@ -75,6 +85,6 @@ def joins(gpu, cpu):
 
 
 TABLES = (
-    *(headline_programs, collect_rows, collect_others, collect_calls),
+    *(headline_programs, collect_rows, collect_others, collect_calls, collect_on_the_cpu),
     *(small_steps, record_exports, hash_tables, joins),
 )

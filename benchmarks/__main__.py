@@ -92,8 +92,9 @@ def measure_parts(arguments, settings, peers, results):
     has_peers_times = any(peer["times"] for peer in peers.values())
     if has_peers_times or {"times", "built-in"} & set(arguments.parts):
         results["times"] = measure_times(arguments, settings)
-    add_peers(results, peers)
-    yield
+    if peers or "times" in results:
+        add_peers(results, peers)
+        yield
     if "costs" in arguments.parts:
         results["costs"] = facts.fixed_costs(settings)
         yield

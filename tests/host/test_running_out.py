@@ -123,7 +123,6 @@ def _lose_an_item(h):
     ],
 )
 def test_an_error_that_nobody_was_told_of_gives_one_warning(use, warning, end):
-    gc.collect()
     h = ga.heap.init("1MiB", backend="cpu")
     with warnings.catch_warnings(record=True) as told:
         warnings.filterwarnings("always", category=RuntimeWarning)

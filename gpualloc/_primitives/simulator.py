@@ -20,6 +20,18 @@ def thread_number() -> int:
     return int((x + grid[0] * (y + grid[1] * z)) * math.prod(block) + thread.thread_id)
 
 
+def stop_if_launch_failed() -> None:
+    """Call it before each use of a heap. A failed launch waits for the threads that got past it."""
+    thread: Any = threading.current_thread()
+    thread.gpualloc_used_a_heap = True
+    if thread.abort:
+        raise RuntimeError("the launch has failed in another thread, or was interrupted")
+
+
+def has_used_a_heap(thread: threading.Thread) -> bool:
+    return hasattr(thread, "gpualloc_used_a_heap")
+
+
 def keep_for_this_thread(kept: object) -> None:
     """Keep an object until the simulated thread ends."""
     vars(_own)[str(id(kept))] = kept

@@ -22,7 +22,7 @@ from numba import cuda
 from numba.core import cgutils, types
 from numba.core.typing import signature
 
-from ..._primitives.simulator import thread_number
+from ..._primitives.simulator import stop_if_launch_failed, thread_number
 from ..link.registry import MEANINGS, define
 from ..link.signatures import Function, numba_type, targets_gpu
 from ..link.units import call_compiled
@@ -116,11 +116,13 @@ class RowKernel:
         )
 
         def kernel(h: KernelArgument, jobs: list[Any], *arguments: Any) -> None:
+            stop_if_launch_failed()
             first = h._handle, jobs[thread_number()], packed(self._columns).itemsize
             out = reference(h, (), self._columns, begin(*first, new_room()))
             while out._held.row != ended:
                 if (result := row_function(np.int64(out._held.row), out, *arguments)) is not None:
                     raise self._returns(type(result).__name__)
+                stop_if_launch_failed()
                 out._held = advance(*first, out._held, False)
 
         return cuda.jit(kernel)

@@ -19,7 +19,9 @@ from ..patches import bool_arrays  # noqa: F401 - it installs its patch
 from . import cpu_units, units
 from .signatures import signature_of, targets_gpu
 
-if not config.ENABLE_CUDASIM:
+if config.ENABLE_CUDASIM:
+    from ..patches import failed_launches  # noqa: F401 - it installs its patch
+else:
     from ..patches import large_blocks, row_stack  # noqa: F401 - they install their hooks
 
 T = TypeVar("T")

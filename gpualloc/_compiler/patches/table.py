@@ -21,7 +21,8 @@ REASONS = {
     "alias_analysis_extensions": "Nor must a store to a list or its view.",
     "rewrite_registry": "Keeps records, views and writers valid, allows `view`, and trims loops.",
     # For `parallel=True`, which judges what memory is shared by the names of arrays:
-    "run": "Loops that use a heap must not be fused, or have statements moved past them.",
+    "run": "Loops that use a heap must not be fused, or have statements moved past them. "
+    "The simulator's method of this name must not raise while its threads use a heap.",
     "_hoist_internal": "A read of a heap must not be lifted out of a loop.",
     "remove_dead_extensions": "A read of a heap must not be replaced by the value last written.",
     "_create_gufunc_for_parfor_body": "LLVM must not be told that a loop's arrays never overlap.",

@@ -15,8 +15,8 @@ from numba.cuda.typing.typeof import typeof_impl as cuda_typeof_impl
 
 from ..._base.cache import SOURCE_DIGEST
 from ..._base.sizes import integer
+from ..._primitives import simulator
 from ..._primitives.instruction import F
-from ..._primitives.simulator import in_simulated_kernel, keep_for_this_thread, require_argument
 from ..link.registry import call, define
 from ..link.signatures import Function, numba_type, signature_of, targets_gpu, unpack
 from ..link.units import HANDLES, KERNELS_CALL, version_of
@@ -259,9 +259,10 @@ def interpreted_handle(heap: Any, function_name: str, kind: type = HeapType) -> 
     if not isinstance(heap, KernelArgument) or not isinstance(heap._numba_type_, kind):
         raise TypeError(f"{function_name}() takes a heap first, not {type(heap).__name__}")
     heap._require_usable()
-    if in_simulated_kernel():
-        require_argument(heap)
-        keep_for_this_thread(heap._keep_mapped())
+    if simulator.in_simulated_kernel():
+        simulator.stop_if_launch_failed()
+        simulator.require_argument(heap)
+        simulator.keep_for_this_thread(heap._keep_mapped())
         _require_backend(heap._backend, "simulator")
     elif heap._backend == "cuda" or (heap._backend == "cpu" and not config.DISABLE_JIT):
         raise TypeError(

@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 import time
 
@@ -58,7 +59,16 @@ def _interrupt():
     _thread.interrupt_main()
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.simulator
+@pytest.mark.usefixtures("ctrl_c_raises")
 @pytest.mark.skipif(not config.ENABLE_CUDASIM, reason="it runs in the simulator's own process")
 @pytest.mark.parametrize("launch", [_in_a_kernel, _before_barriers, _in_empty_rows])
 @pytest.mark.parametrize(

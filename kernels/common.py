@@ -40,7 +40,9 @@ def parallel(body, backend):
 
 
 def to_backend(backend, *arrays):
-    return tuple(map(cuda.to_device, arrays)) if backend == "cuda" else arrays
+    """Numba cannot copy an array in every order that pandas or NumPy may leave it in."""
+    arrays = map(np.ascontiguousarray, arrays)
+    return tuple(map(cuda.to_device, arrays) if backend == "cuda" else arrays)
 
 
 def to_host(*arrays):

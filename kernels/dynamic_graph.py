@@ -164,7 +164,7 @@ def by_source(changed, is_insertion, backend):
     starts = np.r_[starts, len(edges)]
     insertions = np.r_[0, np.cumsum(is_insertion)][starts]
     groups = np.c_[np.r_[sources, ABSENT], starts - insertions, insertions]
-    return Batch(*common.to_backend(backend, deleted, inserted[:, 1].copy(), groups))
+    return Batch(*common.to_backend(backend, deleted, inserted[:, 1], groups))
 
 
 def skewed_edges(n=50_000):

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from threads import on_the_default_backend
+from threads import default_backend, on_the_default_backend
 
 from benchmarks import structures
 from gpualloc import heap
@@ -63,6 +63,13 @@ def test_a_program_agrees_with_scipy_or_says_why_it_cannot(module, monkeypatch, 
     ):
         with pytest.raises(SystemExit, match=cause):
             main(module, monkeypatch, *arguments)
+
+
+@on_the_default_backend()
+def test_an_array_in_any_order_reaches_the_kernels_in_c_order():
+    boxes = np.arange(24).reshape(2, 3, 4).transpose(2, 0, 1)
+    (there,) = common.to_backend(default_backend(), boxes)
+    assert there.strides == (48, 24, 8) and np.array_equal(common.to_host(there)[0], boxes)
 
 
 @pytest.mark.parametrize("module", [neighbours, dynamic_graph, octree], ids=lambda m: m.__name__)

@@ -70,9 +70,10 @@ def space(results):
     figure = Figure((9, 4), layout="constrained")
     axes = figure.subplots()
     for strategy, found in results["space"].items():
-        sweep = found["size_sweep"]
-        axes.plot(sweep["sizes"], [100 * share for share in sweep["shares"]], label=strategy)
-    page_size = results["space"]["scatter"]["size_sweep"]["page_size"]
+        if sweep := found.get("size_sweep"):
+            axes.plot(sweep["sizes"], [100 * share for share in sweep["shares"]], label=strategy)
+    sweep = results["space"]["scatter"]["size_sweep"]
+    page_size = sweep["page_size"]
     axes.axvline(page_size, color="grey", linestyle=":", label="a page of the scatter heap")
     axes.set_xscale("log", base=2)
     axes.set(

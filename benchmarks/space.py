@@ -161,10 +161,10 @@ def ageing(settings, new_heap):
 
 
 def measure_all(settings):
-    """Yields (strategy, its figures)."""
+    """Yields (strategy, its figures). A GPU's threads take too long to fill a circular heap."""
     for name, strategy in STRATEGIES.items():
         new_heap = allocator(name, settings.backend).open
-        experiments = bar(
-            (fills, size_sweep, survivors, steady_churn, ageing), f"space, {strategy}"
-        )
+        is_slow = strategy == "circular" and settings.backend == "cuda"
+        experiments = [] if is_slow else [fills, size_sweep, survivors, steady_churn]
+        experiments = bar([*experiments, ageing], f"space, {strategy}")
         yield strategy, {each.__name__: each(settings, new_heap) for each in experiments}

@@ -122,9 +122,11 @@ def space_columns(space):
 
 
 def _space_cells(space, page):
-    shares = space["fills"] | dict(_worst_shares(space["size_sweep"], page)) | space["steady_churn"]
-    shares |= space.get("ageing", {})
-    shares |= {f"survivors: {label}": value for label, value in space["survivors"].items()}
+    shares = dict(space.get("fills", {}))
+    if "size_sweep" in space:
+        shares.update(_worst_shares(space["size_sweep"], page))
+    shares |= space.get("steady_churn", {}) | space["ageing"]
+    shares |= {f"survivors: {label}": v for label, v in space.get("survivors", {}).items()}
     return {label: v if isinstance(v, bool) else f"{v:.1%}" for label, v in shares.items()}
 
 

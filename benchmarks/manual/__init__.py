@@ -21,11 +21,8 @@ PLACE = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 def load():
     """The GPU's results, and the CPU's."""
-    folder, names = ROOT / "benchmarks" / "results", ("h200", "h200-containers", "cpu")
-    gpu, more, cpu = (Run(json.loads((folder / f"{name}.json").read_bytes())) for name in names)
-    gpu["tables"] |= more["tables"]
-    gpu["commit"] += f", and {more['commit']} for the whole programs, `collect` and the tables"
-    return gpu, cpu
+    folder = ROOT / "benchmarks" / "results"
+    return [Run(json.loads((folder / name).read_bytes())) for name in ("h200.json", "cpu.json")]
 
 
 def with_figures(text, gpu, cpu):

@@ -63,6 +63,10 @@ def using_blocks(gpu, cpu):
     return excerpt("µs", gpu.table("Using the blocks"), rows, columns)
 
 
+def running_out(gpu, cpu):
+    return excerpt("Refused ÷ served", gpu.table("Running out"))
+
+
 def space(gpu, cpu):
     rows = {f"2 GiB, with {n} B": f"{n} B" for n in (16, 48, 1050, 5000)}
     rows["2 GiB, with sizes uniform up to 8 KiB"] = "uniform"
@@ -123,6 +127,6 @@ def cpp(gpu, cpu):
 
 
 TABLES = (
-    *(machine, headline_malloc, times, small_heaps, growth, using_blocks, space, traces),
-    *(fixed_costs, pool_calls, pool_small_arrays, pool_pyramid, cpp),
+    *(machine, headline_malloc, times, small_heaps, growth, using_blocks, running_out),
+    *(space, traces, fixed_costs, pool_calls, pool_small_arrays, pool_pyramid, cpp),
 )

@@ -10,12 +10,10 @@ _RATIO, _MEMORY = "÷ count, then fill", "memory ÷ the CSR's"
 
 def _for_each_program(gpu, lines, size=""):
     """`lines` maps a label to a variant and one of its figures."""
-    titles = {name: f"{size}{name}, " for name in PROGRAMS}
-    found = {name: gpu.table(title) for name, title in titles.items() if gpu.has_table(title)}
+    found = {name: gpu.table(f"{size}{name}, ") for name in PROGRAMS}
     return {
         label: {name: table.get(variant, {}).get(figure, "") for name, table in found.items()}
         for label, (variant, figure) in lines.items()
-        if found
     }
 
 

@@ -4,9 +4,6 @@ from ..tables import by_rows
 
 
 class Run(dict):
-    def has_table(self, start):
-        return any(title.startswith(start) for title in self["tables"])
-
     def table(self, start):
         """The one table whose title starts so, as {row: {column: figure}}."""
         (found,) = (rows for title, rows in self["tables"].items() if title.startswith(start))

@@ -25,7 +25,7 @@ def find(h: Ring, arc: I32, end_arc: I32, length: int, alignment: I32) -> int:
     scans = narrow(0)
     while arc < end_arc:
         note, following = arcs.read(h, arc), narrow(arc + 1)
-        if not arcs.bars(note, length):
+        if not (arcs.bars(note, length) or _is_cut_short(h, following, length)):
             start = arcs.cursor(h, arc) if scans == 0 else 0
             # Start at the cursor only if a live segment is still there. Otherwise the scan could
             # begin in the middle of a room, so scan the whole arc.
@@ -41,6 +41,16 @@ def find(h: Ring, arc: I32, end_arc: I32, length: int, alignment: I32) -> int:
             following = narrow(max(following, arc_of(h, start)))
         arc, scans = following, narrow(0)
     return NOWHERE
+
+
+@device
+def _is_cut_short(h: Ring, following: I32, length: int) -> bool:
+    """Whether the `following` arc rules out room of `length` that starts in the arc before it.
+
+    Room as long as two arcs would cover all of it, so one load saves a scan of many short rooms.
+    """
+    is_long = length >> h.arc_shift >= 2
+    return is_long and (following == h.arc_count or arcs.has_live_segments(h, following))
 
 
 @device

@@ -5,7 +5,9 @@ import pytest
 pytest.importorskip("greenlet")
 
 from explorer import schedules, source
-from explorer.ring import FAULTS, SCENARIOS, RingWorld, random_scenario
+from explorer.ring import FAULTS, SCENARIOS, RingWorld, block, random_scenario
+from explorer.scenarios import apart, give, take
+from explorer.world import Scenario
 from threads import python
 
 pytestmark = pytest.mark.timeout(3600)
@@ -28,6 +30,18 @@ def test_random_schedules_of_several_warps_keep_the_promises(shipped, long, reco
     for seed in seeds:
         schedules.RandomRun(RingWorld(random_scenario(seed), shipped), seed).to_the_end()
     record_property("circular schedules, random", len(seeds))
+
+
+@pytest.mark.parametrize("arcs", [2, 5])
+def test_a_search_for_a_long_block_does_not_visit_each_short_room(shipped, arcs):
+    def steps(blocks_an_arc):
+        blocks = 12 * blocks_an_arc
+        setup = take(block(1 / blocks_an_arc), blocks) + give(*range(0, blocks, 3))
+        world = RingWorld(Scenario("ring-holes", 12, setup, apart(take(block(arcs)))), shipped)
+        schedules.RandomRun(world, 0).to_the_end()
+        return world.machine.lanes[0].steps
+
+    assert steps(16) == steps(4)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -123,6 +123,19 @@ _SCENARIOS = [
     Scenario(
         "ring-room-before-a-long-block", 2, take(QUARTER, 2) + give(0), apart(give(1), take(WHOLE))
     ),
+    Scenario(
+        "ring-room-ends-in-a-used-arc",
+        2,
+        take(block(7 / 4)) + take(block(1 / 8)) + give(0),
+        apart(need(block(7 / 4)), give(1)),
+    ),
+    Scenario(
+        "ring-long-room-in-a-used-arc",
+        3,
+        take(HALF, 2) + give(1),
+        apart(need(block(5 / 2)), give(0)),
+        3,
+    ),
     Scenario("ring-guess-another-length", 1, (), apart(take(QUARTER, 2), take(HALF)), 3),
     Scenario("ring-guess-an-old-block", 1, _two_rooms(8, 2, 6, 10, 6), _FOR_THREE_QUARTERS, 3),
     Scenario("ring-guess-a-short-room", 1, _two_rooms(10, 2, 4, 12, 4), _FOR_THREE_QUARTERS, 3),
@@ -159,8 +172,8 @@ def named(name):
     return SCENARIOS.get(name) or random_scenario(int(name.removeprefix("ring-random-")))
 
 
-_ALLOCATOR, _ARCS, _SEGMENTS, _MARKS = (
-    f"_circular.{name}" for name in ("allocator", "arcs", "segments", "marks")
+_ALLOCATOR, _ARCS, _SEGMENTS, _MARKS, _SEARCH = (
+    f"_circular.{name}" for name in ("allocator", "arcs", "segments", "marks", "search")
 )
 FAULTS = {
     "a lock is taken without a compare-and-swap": [
@@ -198,6 +211,14 @@ FAULTS = {
     "a free does not tell the arc before": [
         "ring-room-reaches-further",
         (_SEGMENTS, "if arc_of(h, start) > 0:", "if False:"),
+    ],
+    "a used arc rules out room that would end inside it": [
+        "ring-room-ends-in-a-used-arc",
+        (_SEARCH, "h.arc_shift >= 2", "h.arc_shift >= 1"),
+    ],
+    "a used arc rules out room that starts inside it": [
+        "ring-long-room-in-a-used-arc",
+        (_SEARCH, "has_live_segments(h, following)", "has_live_segments(h, following - 1)"),
     ],
     "a loser steps over a block that was there before": [
         "ring-guess-an-old-block",

@@ -10,6 +10,7 @@ from threads import assert_like_new
 import gpualloc as ga
 from benchmarks.launch import for_each, to_backend, to_host
 from gpualloc._containers.tables import slots
+from gpualloc._memory.limits import is_under_the_sanitizer
 
 SET, ADD, MIN, MAX, DEFAULT, REMOVE, GET, HAS = range(8)
 one_heap = pytest.mark.only("scatter")
@@ -75,10 +76,15 @@ def _pool_of(kind, count, rng):
     return (np.int32, 10), rows.view(np.int32), lengths, list(map(tuple, rows.view("i4").tolist()))
 
 
+def _default_heap(backend):
+    """compute-sanitizer allows no growth during a kernel, so there it has a fixed size."""
+    return ga.heap.init("1GiB" if is_under_the_sanitizer() else None, backend=backend)
+
+
 @one_heap
 @pytest.mark.parametrize("kind", ["numbers", "vectors", "bytes"])
 def test_random_steps_agree_with_a_python_dict(backend, strategy, many, kind):
-    rng, model, h = np.random.default_rng(0), {}, ga.heap.init(backend=backend)
+    rng, model, h = np.random.default_rng(0), {}, _default_heap(backend)
     dtype, keys, lengths, in_python = _pool_of(kind, min(many, 40_000) * 3 // 2, rng)
     body, calls = _any_call, np.arange(8)
     if kind == "bytes":
@@ -257,7 +263,7 @@ def test_keys_that_collide_neither_hang_nor_take_memory(h, backend):
 def test_memory_follows_the_keys(backend, strategy):
     if backend == "simulator":
         pytest.skip("it takes too long to simulate")
-    h, count = ga.heap.init(backend=backend), 2_700_000
+    h, count = _default_heap(backend), 2_700_000
     with ga.Set(h, (np.int64, 8)):
         assert h.occupancy().used_bytes <= 256 << 10
     with ga.Dict(h, np.int64, np.int64) as d:
